@@ -1,0 +1,113 @@
+/* run, attach and detach. */
+#include "ctl/daemon.h"
+#include "ctl/options.h"
+#include "proto/socket.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+enum { EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 }; /* As a shell's. */
+
+#define NAME_OPTION(variable)                                                                      \
+    { "name", 0, 0, G_OPTION_ARG_FILENAME, variable, "File the profile under NAME", "NAME" }
+
+static bool set_name(Pfx__Attach *attach, char *name, GError **error) {
+    if (!name)
+        return true;
+    attach->name = name;
+    attach->name_is_chosen = true;
+    return (*name && strlen(name) <= PFX_MAX_NAME) || pfx_fail(error, "a name has 1 to %d bytes", PFX_MAX_NAME);
+}
+
+G_NORETURN static void fail_to_run(const char *command, int code) {
+    g_autofree char *printable = pfx_printable(command);
+
+    fprintf(stderr, "profixctl: cannot run %s: %s\n", printable, g_strerror(code));
+    exit(code == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
+}
+
+/* We become the command, so its stdio, signals, pid and exit status are simply its own. */
+bool pfx_verb_run(const PfxVerb *verb, char **arguments, GError **error) {
+    Pfx__Attach attach = PFX__ATTACH__INIT;
+    g_autofree char *name = NULL;
+    const GOptionEntry entries[] = {
+        NAME_OPTION(&name),
+        { "no-jit", 0, 0, G_OPTION_ARG_NONE, &attach.no_jit, "Install no optimised code", NULL },
+        { "no-bursts", 0, 0, G_OPTION_ARG_NONE, &attach.no_bursts, "Install no counting copies", NULL },
+        { 0 },
+    };
+    g_auto(GStrv) command = pfx_parse_options(verb, arguments, entries, error);
+    g_auto(PfxAnswer) answer = { 0 };
+    g_autoptr(GError) failure = NULL;
+
+    if (!command)
+        return false;
+    g_autofree char *file_name = attach.name = g_path_get_basename(command[0]);
+    g_autofree char *path = g_find_program_in_path(command[0]);
+    attach.from_exec = true;
+    if (!set_name(&attach, name, error))
+        return false;
+    if (!path) /* Before a profile is begun under its name. */
+        fail_to_run(command[0], strchr(command[0], '/') && access(command[0], F_OK) == 0 ? EACCES : ENOENT);
+
+    const char *disable = g_getenv("PROFIX_DISABLE");
+    if (disable && *disable && !g_str_equal(disable, "0")) {
+        /* Nothing at all is started. */
+    } else if (pfx_ask(PFX__ENVELOPE__BODY_ATTACH, &attach, &answer, &failure)) {
+        g_setenv("PROFIX_JIT", attach.no_jit && attach.no_bursts ? "0" : "1", TRUE);
+        if (answer.private_socket)
+            g_setenv("PROFIX_SOCKET", answer.private_socket, TRUE);
+    } else { /* The application comes first. */
+        g_autofree char *printable = pfx_printable(failure->message);
+
+        fprintf(stderr, "profixctl: running without a profile: %s\n", printable);
+        g_setenv("PROFIX_JIT", "0", TRUE);
+    }
+    execvp(command[0], command);
+    fail_to_run(command[0], errno);
+}
+
+static bool parse_pid(const char *text, int32_t *pid) {
+    gint64 number;
+
+    if (!g_ascii_string_to_signed(text, 10, 1, INT32_MAX, &number, NULL))
+        return false;
+    *pid = (int32_t)number;
+    return true;
+}
+
+bool pfx_verb_attach(const PfxVerb *verb, char **arguments, GError **error) {
+    Pfx__Attach attach = PFX__ATTACH__INIT;
+    g_autofree char *name = NULL;
+    const GOptionEntry entries[] = { NAME_OPTION(&name), { 0 } };
+    g_auto(GStrv) operands = pfx_parse_options(verb, arguments, entries, error);
+    g_auto(PfxAnswer) answer = { 0 };
+
+    if (!operands || !set_name(&attach, name, error))
+        return false;
+    if (!parse_pid(g_strstrip(operands[0]), &attach.pid))
+        return pfx_fail(error, "'%s' is not a process id", operands[0]);
+    if (!pfx_ask(PFX__ENVELOPE__BODY_ATTACH, &attach, &answer, error))
+        return false;
+    g_autofree char *program = pfx_printable(json_string_value(json_object_get(answer.json, "name")));
+    printf("Profiling process %d as %s until it ends or is detached.\n", attach.pid, program);
+    return true;
+}
+
+bool pfx_verb_detach(const PfxVerb *verb, char **arguments, GError **error) {
+    g_auto(GStrv) operands = pfx_parse_options(verb, arguments, NULL, error);
+    Pfx__Detach detach = PFX__DETACH__INIT;
+    g_auto(PfxAnswer) answer = { 0 };
+    json_t *pid;
+    size_t index;
+
+    if (!operands)
+        return false;
+    if (!parse_pid(operands[0], &detach.pid))
+        detach.name = operands[0];
+    if (!pfx_ask(PFX__ENVELOPE__BODY_DETACH, &detach, &answer, error))
+        return false;
+    json_array_foreach(json_object_get(answer.json, "pids"), index, pid)
+        printf("Detached process %lld.\n", json_integer_value(pid));
+    return true;
+}

@@ -1,0 +1,128 @@
+/* status and top. The text is made from the JSON, so the two cannot disagree. */
+#include "ctl/daemon.h"
+#include "ctl/options.h"
+
+enum { DEFAULT_TOP_ROWS = 25 };
+
+static long long integer(const json_t *object, const char *key) {
+    return json_integer_value(json_object_get(object, key));
+}
+
+static double number(const json_t *object, const char *key) {
+    return json_number_value(json_object_get(object, key));
+}
+
+/* Names come from binaries, so they are never printed as they are. */
+static char *text(const json_t *object, const char *key) {
+    const char *value = json_string_value(json_object_get(object, key));
+
+    return pfx_printable(value ? value : "");
+}
+
+static void print_generation(const json_t *generation) {
+    g_autoptr(GDateTime) time = g_date_time_new_from_unix_local(integer(generation, "time"));
+    g_autofree char *when = g_date_time_format(time, "%F %T"), *state = text(generation, "state");
+
+    printf("    %s  %-9s  %lld functions, compiled in %.1f s", when, state, integer(generation, "functions"),
+           number(generation, "compile_seconds"));
+    if (number(generation, "cost") > 0)
+        printf(", CPU time x%.3f +/- %.3f", number(generation, "cost"), number(generation, "cost_error"));
+    putchar('\n');
+}
+
+static void print_program(const json_t *program) {
+    const json_t *jit = json_object_get(program, "jit"), *processes = json_object_get(program, "processes");
+    g_autofree char *name = text(program, "name"), *sampler = text(program, "sampler"), *reason = text(jit, "reason");
+    json_t *item;
+    size_t index;
+
+    printf("%s\n", name);
+    if (json_array_size(processes) == 0)
+        printf("  Process:  none is being profiled\n");
+    json_array_foreach(processes, index, item) {
+        g_autofree char *activity = text(item, "activity");
+
+        printf("  Process:  %lld, %s\n", integer(item, "pid"), activity);
+    }
+    printf("  Samples:  %lld (%.1f s of CPU time, %lld lost), by %s\n", integer(program, "samples"),
+           number(program, "cpu_seconds"), integer(program, "lost_samples"), sampler);
+    printf("  Bursts:   %lld\n", integer(program, "bursts"));
+    printf("  JIT:      %lld installed, %lld kept, %lld reverted\n", integer(jit, "installed"),
+           integer(jit, "kept"), integer(jit, "reverted"));
+    json_array_foreach(json_object_get(jit, "generations"), index, item)
+        print_generation(item);
+    if (*reason)
+        printf("  Latest:   %s\n", reason);
+    json_array_foreach(json_object_get(jit, "skipped"), index, item) {
+        g_autofree char *function = text(item, "function"), *why = text(item, "reason");
+
+        printf("  Skipped:  %s: %s\n", function, why);
+    }
+}
+
+static void print_programs(const json_t *programs) {
+    json_t *program;
+    size_t index;
+
+    if (json_array_size(programs) == 0)
+        printf("Nothing has been profiled yet. Try: profixctl run -- COMMAND\n");
+    else
+        printf("%6s %9s %10s %8s %5s  %s\n", "USER", "PROCESSES", "SAMPLES", "BURSTS", "KEPT", "NAME");
+    json_array_foreach(programs, index, program) {
+        g_autofree char *name = text(program, "name");
+
+        printf("%6lld %9zu %10lld %8lld %5lld  %s\n", integer(program, "owner"),
+               json_array_size(json_object_get(program, "processes")), integer(program, "samples"),
+               integer(program, "bursts"), integer(json_object_get(program, "jit"), "kept"), name);
+    }
+}
+
+bool pfx_verb_status(const PfxVerb *verb, char **arguments, GError **error) {
+    bool json;
+    g_autoptr(Pfx__Query) query = pfx_parse_query(verb, arguments, NULL, false, &json, error);
+    g_auto(PfxAnswer) answer = { 0 };
+
+    if (!query || !pfx_ask(PFX__ENVELOPE__BODY_QUERY, query, &answer, error))
+        return false;
+    if (json)
+        pfx_print_json(answer.json);
+    else if (*query->name)
+        print_program(answer.json);
+    else
+        print_programs(json_object_get(answer.json, "programs"));
+    return true;
+}
+
+static void print_functions(const json_t *functions, size_t rows) {
+    printf("%6s %9s  %-20s %s\n", "SHARE", "SAMPLES", "BINARY", "FUNCTION");
+    for (size_t i = 0; i < MIN(json_array_size(functions), rows); i++) {
+        const json_t *function = json_array_get(functions, i);
+        g_autofree char *name = text(function, "name"), *binary = text(function, "binary");
+
+        printf("%5.1f%% %9lld  %-20s %s\n", 100 * number(function, "share"), integer(function, "samples"), binary, name);
+    }
+}
+
+bool pfx_verb_top(const PfxVerb *verb, char **arguments, GError **error) {
+    int rows = DEFAULT_TOP_ROWS;
+    const GOptionEntry entries[] = {
+        { "rows", 'n', 0, G_OPTION_ARG_INT, &rows, "Print N functions; JSON has all", "N" },
+        { 0 },
+    };
+    bool json;
+    g_autoptr(Pfx__Query) query = pfx_parse_query(verb, arguments, entries, true, &json, error);
+    g_auto(PfxAnswer) answer = { 0 };
+
+    if (!query)
+        return false;
+    if (rows < 1)
+        return pfx_fail(error, "--rows must be at least 1");
+    query->kind = PFX__QUERY__KIND__TOP;
+    if (!pfx_ask(PFX__ENVELOPE__BODY_QUERY, query, &answer, error))
+        return false;
+    if (json)
+        pfx_print_json(answer.json);
+    else
+        print_functions(json_object_get(answer.json, "functions"), rows);
+    return true;
+}

@@ -1,0 +1,170 @@
+#include "daemon/mappings.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+typedef struct {
+    uint64_t start, size, offset;
+    dev_t device;
+    ino_t inode;
+    PfxFile *file;
+    const PfxGeneratedCode *generated;
+} Mapping;
+
+struct PfxMappings {
+    GArray *now, *before;
+};
+
+static void clear_mapping(void *mapping) {
+    pfx_file_unref(((Mapping *)mapping)->file);
+}
+
+static GArray *new_list(void) {
+    GArray *list = g_array_new(FALSE, FALSE, sizeof(Mapping));
+
+    g_array_set_clear_func(list, clear_mapping);
+    return list;
+}
+
+PfxMappings *pfx_mappings_new(void) {
+    return g_memdup2(&(PfxMappings){ new_list(), new_list() }, sizeof(PfxMappings));
+}
+
+void pfx_mappings_free(PfxMappings *mappings) {
+    g_array_unref(mappings->now);
+    g_array_unref(mappings->before);
+    g_free(mappings);
+}
+
+/* Opens nothing but a regular file with the mapping's inode; opening a device can have effects. */
+static int open_if_mapped(int proc_dir, const char *path, const Mapping *mapping) {
+    g_auto(PfxFd) place = openat(proc_dir, path, O_PATH | O_CLOEXEC);
+    g_autofree char *again = g_strdup_printf("/proc/self/fd/%d", place);
+    struct stat status;
+
+    if (place < 0 || fstat(place, &status) < 0 || !S_ISREG(status.st_mode) || status.st_ino != mapping->inode)
+        return -1;
+    return open(again, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+}
+
+static PfxFile *open_file(int proc_dir, uid_t owner, const Mapping *mapping, const char *path) {
+    g_autofree char *name = g_path_get_basename(*path ? path : "[anonymous]");
+    g_autofree char *by_address =
+        g_strdup_printf("map_files/%" PRIx64 "-%" PRIx64, mapping->start, mapping->start + mapping->size);
+    g_autofree char *by_path = g_strconcat("root", path, NULL);
+    int fd = -1;
+
+    if (g_str_has_suffix(name, " (deleted)"))
+        name[strlen(name) - strlen(" (deleted)")] = '\0';
+    /* map_files takes privilege. A path is the owner's to redirect, so it serves only our own user. */
+    if (mapping->inode && (fd = open_if_mapped(proc_dir, by_address, mapping)) < 0 &&
+        (fd = open_if_mapped(proc_dir, "exe", mapping)) < 0 && owner == geteuid())
+        fd = open_if_mapped(proc_dir, by_path, mapping);
+    return pfx_file_new(fd, name, NULL);
+}
+
+static bool is_same_file(const Mapping *a, const Mapping *b) {
+    return a->device == b->device && a->inode == b->inode && (a->inode || a->start == b->start);
+}
+
+static PfxFile *known_file(const GArray *list, const Mapping *mapping) {
+    for (guint i = 0; i < list->len; i++)
+        if (is_same_file(&g_array_index(list, Mapping, i), mapping))
+            return pfx_file_ref(g_array_index(list, Mapping, i).file);
+    return NULL;
+}
+
+static bool parse_executable_line(char *line, Mapping *mapping, const char **path) {
+    uint64_t end;
+    unsigned major, minor;
+    char permissions[5];
+    int path_at = 0;
+
+    g_strchomp(line);
+    if (sscanf(line, "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %x:%x %ju %n", &mapping->start, &end,
+               permissions, &mapping->offset, &major, &minor, &mapping->inode, &path_at) != 7 ||
+        permissions[2] != 'x')
+        return false;
+    mapping->size = end - mapping->start;
+    mapping->device = makedev(major, minor);
+    *path = line + path_at;
+    return true;
+}
+
+static const PfxGeneratedCode *find_generated(const GPtrArray *generated, const Mapping *mapping) {
+    for (guint i = 0; i < generated->len; i++)
+        if (((const PfxGeneratedCode *)generated->pdata[i])->inode == mapping->inode)
+            return generated->pdata[i];
+    return NULL;
+}
+
+static bool lost_a_file(const GArray *before, const GArray *now) {
+    for (guint i = 0; i < before->len; i++) {
+        const Mapping *old = &g_array_index(before, Mapping, i), *current = pfx_range_at(now, old->start);
+
+        if (!current || !is_same_file(old, current))
+            return true;
+    }
+    return false;
+}
+
+void pfx_mappings_refresh(PfxMappings *mappings, int proc_dir, uid_t owner, const GPtrArray *generated) {
+    int fd = openat(proc_dir, "maps", O_RDONLY | O_CLOEXEC);
+    FILE *maps = fd >= 0 ? fdopen(fd, "r") : NULL;
+    g_autoptr(GArray) list = new_list();
+    g_autofree char *line = NULL;
+    size_t capacity = 0;
+
+    if (!maps)
+        return;
+    while (getline(&line, &capacity, maps) > 0) {
+        Mapping mapping = { 0 };
+        const char *path;
+
+        if (!parse_executable_line(line, &mapping, &path))
+            continue;
+        bool is_ours = g_str_has_prefix(path, "/memfd:" PFX_CODE_MEMFD);
+        mapping.generated = is_ours ? find_generated(generated, &mapping) : NULL;
+        if (!(mapping.file = known_file(mappings->now, &mapping)) && !(mapping.file = known_file(list, &mapping)))
+            mapping.file = is_ours ? pfx_file_placeholder("[generated]") : open_file(proc_dir, owner, &mapping, path);
+        g_array_append_val(list, mapping);
+    }
+    fclose(maps);
+    if (list->len == 0)
+        return;
+
+    GArray **replaced = lost_a_file(mappings->now, list) ? &mappings->before : &mappings->now;
+    g_array_unref(*replaced);
+    *replaced = mappings->now;
+    mappings->now = g_steal_pointer(&list);
+}
+
+bool pfx_mappings_resolve(const PfxMappings *mappings, uint64_t address, PfxStackFrame *frame) {
+    const Mapping *mapping = pfx_range_at(mappings->now, address);
+
+    if (!mapping && !(mapping = pfx_range_at(mappings->before, address)))
+        return false;
+    uint64_t offset = mapping->offset + (address - mapping->start);
+    const PfxPlacement *placement = mapping->generated ? pfx_range_at(mapping->generated->placements, offset) : NULL;
+
+    if (placement)
+        *frame = (PfxStackFrame){ mapping->generated->object, placement->object_offset + (offset - placement->image_offset) };
+    else
+        *frame = (PfxStackFrame){ mapping->file, mapping->file->fd >= 0 ? offset : 0 };
+    return true;
+}
+
+PfxFile *pfx_mappings_executable(const PfxMappings *mappings, int proc_dir) {
+    struct stat executable;
+
+    for (guint i = 0; fstatat(proc_dir, "exe", &executable, 0) == 0 && i < mappings->now->len; i++) {
+        PfxFile *file = g_array_index(mappings->now, Mapping, i).file;
+
+        if (file->fd >= 0 && file->opened.st_ino == executable.st_ino && file->opened.st_dev == executable.st_dev)
+            return file;
+    }
+    return NULL;
+}

@@ -1,0 +1,31 @@
+/* From addresses in a process to offsets in files. */
+#pragma once
+
+#include "store/batch.h"
+
+#define PFX_CODE_MEMFD "profix-code"
+
+/* Code that we generated: the memfd that processes map, and the object file that describes it. */
+typedef struct {
+    ino_t inode;
+    PfxFile *object;
+    GArray *placements; /* PfxPlacement, sorted. */
+} PfxGeneratedCode;
+
+typedef struct {
+    uint64_t image_offset, size, object_offset;
+} PfxPlacement;
+
+typedef struct PfxMappings PfxMappings;
+
+PfxMappings *pfx_mappings_new(void);
+void pfx_mappings_free(PfxMappings *mappings);
+
+/* Reads the executable mappings from @proc_dir and opens their files. @generated holds
+ * PfxGeneratedCode, which must outlive the mappings. A process that has ended keeps what it had. */
+void pfx_mappings_refresh(PfxMappings *mappings, int proc_dir, uid_t owner, const GPtrArray *generated);
+
+/* Falls back on the mappings before the last change, for samples from before an exec or dlclose. */
+bool pfx_mappings_resolve(const PfxMappings *mappings, uint64_t address, PfxStackFrame *frame);
+
+PfxFile *pfx_mappings_executable(const PfxMappings *mappings, int proc_dir); /* Or NULL. */

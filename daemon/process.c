@@ -1,0 +1,114 @@
+#include "daemon/process.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/pidfd.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { STAT_PARENT = 1, STAT_START = 19 }; /* Fields after the command's name; see proc(5). */
+
+static char *read_proc(pid_t pid, const char *name) {
+    g_autofree char *path = g_strdup_printf("/proc/%d/%s", pid, name);
+    char *text = NULL;
+
+    return g_file_get_contents(path, &text, NULL, NULL) ? g_steal_pointer(&text) : NULL;
+}
+
+static const char *status_field(const char *status, const char *label) {
+    const char *at = status ? strstr(status, label) : NULL;
+
+    return at ? at + strlen(label) : "";
+}
+
+/* The kernel gives root the files of a process that its user may not debug. Capabilities are the
+ * one privilege that this misses. */
+bool pfx_process_is_owned(const PfxProcess *process) {
+    struct stat maps;
+
+    if (fstatat(process->proc_dir, "maps", &maps, 0) < 0)
+        return false;
+    if (process->owner == 0)
+        return true;
+    g_autofree char *status = read_proc(process->pid, "status");
+    g_autofree char *all_ids = g_strdup_printf("%1$u\t%1$u\t%1$u\t", process->owner);
+
+    return maps.st_uid == process->owner && g_str_has_prefix(status_field(status, "\nUid:\t"), all_ids) &&
+           (process->owner == geteuid() || g_ascii_strtoull(status_field(status, "\nCapPrm:"), NULL, 16) == 0);
+}
+
+PfxProcess *pfx_process_open(pid_t pid, uid_t owner, GError **error) {
+    g_autoptr(PfxProcess) process = g_new(PfxProcess, 1);
+    g_autofree char *path = g_strdup_printf("/proc/%d", pid);
+
+    *process = (PfxProcess){ pid, owner, pidfd_open(pid, 0), -1, .mappings = pfx_mappings_new() };
+    if (process->pidfd < 0 || (process->proc_dir = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0) {
+        pfx_fail_errno(error, errno == EMFILE ? EMFILE : ESRCH, "cannot follow process %d", pid);
+        return NULL;
+    }
+    /* Alive after the folder was opened, so the folder is this process's. */
+    if (poll(&(struct pollfd){ process->pidfd, POLLIN, 0 }, 1, 0) != 0) {
+        pfx_fail_errno(error, ESRCH, "cannot follow process %d", pid);
+        return NULL;
+    }
+    if (!pfx_process_is_owned(process)) {
+        pfx_fail(error, "process %d belongs to another user, or has privileges that you lack", pid);
+        return NULL;
+    }
+    return g_steal_pointer(&process);
+}
+
+void pfx_process_free(PfxProcess *process) {
+    g_clear_pointer(&process->exit_watch, pfx_handle_close);
+    pfx_close(process->pidfd);
+    pfx_close(process->proc_dir);
+    pfx_mappings_free(process->mappings);
+    g_free(process->program);
+    g_free(process);
+}
+
+static uint64_t read_clock(clockid_t clock) {
+    struct timespec now = { 0 };
+
+    clock_gettime(clock, &now);
+    return now.tv_sec * PFX_NS_PER_S + now.tv_nsec;
+}
+
+uint64_t pfx_process_cpu_ns(const PfxProcess *process) {
+    clockid_t clock;
+
+    return clock_getcpuclockid(process->pid, &clock) == 0 ? read_clock(clock) : 0;
+}
+
+char *pfx_process_file_name(const PfxProcess *process) {
+    const PfxFile *executable = pfx_mappings_executable(process->mappings, process->proc_dir);
+
+    return executable ? g_strdup(executable->name) : g_strdup_printf("%d", process->pid);
+}
+
+static uint64_t seccomp_filters(pid_t pid) {
+    g_autofree char *status = read_proc(pid, "status");
+
+    return g_ascii_strtoull(status_field(status, "\nSeccomp_filters:"), NULL, 10);
+}
+
+bool pfx_process_has_own_seccomp(const PfxProcess *process) {
+    return seccomp_filters(process->pid) > seccomp_filters(getpid());
+}
+
+bool pfx_process_lineage(pid_t pid, pid_t *parent, uint64_t *start) {
+    g_autofree char *stat = read_proc(pid, "stat");
+    const char *after_name = stat ? strrchr(stat, ')') : NULL;
+    g_auto(GStrv) fields = g_strsplit(after_name ? after_name + 2 : "", " ", -1);
+
+    if (g_strv_length(fields) <= STAT_START)
+        return false;
+    *parent = (pid_t)g_ascii_strtoll(fields[STAT_PARENT], NULL, 10);
+    *start = g_ascii_strtoull(fields[STAT_START], NULL, 10);
+    return true;
+}
+
+uint64_t pfx_clock_ticks_now(void) {
+    return read_clock(CLOCK_BOOTTIME) / (PFX_NS_PER_S / sysconf(_SC_CLK_TCK));
+}

@@ -1,0 +1,42 @@
+/* A process, pinned so that its pid cannot come to mean another. */
+#pragma once
+
+#include "daemon/daemon.h"
+#include "daemon/mappings.h"
+
+typedef struct PfxSession PfxSession;
+typedef struct PfxTuner PfxTuner;
+
+typedef struct {
+    pid_t pid;
+    uid_t owner; /* Whose profile it goes into. */
+    int pidfd, proc_dir;
+    PfxMappings *mappings;
+
+    /* Its session's. */
+    PfxSession *session;
+    char *program;
+    uv_poll_t *exit_watch;
+    uint64_t refreshed_in_drain;
+    bool paused;
+    bool detached; /* Its samples still arrive while relatives are profiled, and are dropped. */
+    PfxTuner *tuner; /* While it accepts code. */
+} PfxProcess;
+
+/* Fails unless @owner is root or could debug the process. */
+PfxProcess *pfx_process_open(pid_t pid, uid_t owner, GError **error);
+void pfx_process_free(PfxProcess *process);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(PfxProcess, pfx_process_free)
+
+/* Whether it is still there and its owner's: it may have run a set-user-ID program since. */
+bool pfx_process_is_owned(const PfxProcess *process);
+
+uint64_t pfx_process_cpu_ns(const PfxProcess *process);
+char *pfx_process_file_name(const PfxProcess *process);
+
+/* Whether it has a seccomp filter beyond ours, which might kill it for a call that we cause. */
+bool pfx_process_has_own_seccomp(const PfxProcess *process);
+
+/* The start is in clock ticks since boot. */
+bool pfx_process_lineage(pid_t pid, pid_t *parent, uint64_t *start);
+uint64_t pfx_clock_ticks_now(void);

@@ -1,0 +1,124 @@
+#include "daemon/queries.h"
+
+#include "daemon/recorder.h"
+#include "daemon/session.h"
+#include "daemon/tuner/tuner.h"
+#include "daemon/workers.h"
+
+typedef struct {
+    PfxConnection *connection;
+    Pfx__Job *job; /* Holds the query. */
+    PfxProgramQuery program;
+    char *name;
+    json_t *programs;
+    PfxFds files;
+} Request;
+
+static void finish(Request *request, const char *failure) {
+    if (failure)
+        pfx_connection_reply_error(request->connection, failure);
+    g_rc_box_release(request->connection);
+    pfx_message_free(request->job);
+    json_decref(request->programs);
+    pfx_fds_close(&request->files);
+    g_free(request->name);
+    g_free(request);
+}
+
+static json_t *live_processes(const PfxDaemon *daemon, const json_t *program) {
+    json_t *processes = json_array();
+    GHashTableIter iterator;
+    PfxProcess *process;
+
+    g_hash_table_iter_init(&iterator, daemon->processes);
+    while (g_hash_table_iter_next(&iterator, NULL, (void **)&process))
+        if (!process->detached && process->owner == json_integer_value(json_object_get(program, "owner")) &&
+            g_str_equal(process->program, json_string_value(json_object_get(program, "name"))))
+            json_array_append_new(processes, json_pack("{s:i,s:s}", "pid", process->pid, "activity",
+                                                       pfx_tuner_activity(process)));
+    return processes;
+}
+
+static bool read_status(PfxStore *store, void *data, GError **error) {
+    Request *request = data;
+
+    return (request->programs = pfx_store_status(store, &request->program, error)) != NULL;
+}
+
+static void on_status(void *data, const GError *failure) {
+    Request *request = data;
+    json_t *program;
+    size_t index;
+
+    json_array_foreach(request->programs, index, program)
+        json_object_set_new(program, "processes", live_processes(request->connection->daemon, program));
+    if (!failure) {
+        g_autoptr(json_t) all = json_pack("{s:O}", "programs", request->programs);
+
+        pfx_connection_reply_json(request->connection, *request->name ? json_array_get(request->programs, 0) : all);
+    }
+    finish(request, failure ? failure->message : NULL);
+}
+
+static bool read_evidence(PfxStore *store, void *data, GError **error) {
+    Request *request = data;
+    const Pfx__Query *query = request->job->query;
+    uint64_t now = g_get_real_time() / G_USEC_PER_SEC;
+    int64_t since = query->since_seconds ? (int64_t)(now - MIN(query->since_seconds, now)) : 0;
+
+    if (!pfx_store_load(store, &request->program, since, NULL, request->job, &request->files, error))
+        return false;
+    return request->job->n_evidence > 0 || query->kind == PFX__QUERY__KIND__TOP ||
+           pfx_fail(error, "'%s' has no samples%s", request->name, since ? " in that period" : "");
+}
+
+static void on_result(Pfx__Result *owned, void *data) {
+    g_autoptr(Pfx__Result) result = owned;
+    Request *request = data;
+    g_autofree char *failure = NULL;
+
+    if (*result->error || !result->reply)
+        failure = g_strdup_printf("'%s': %s", request->name, result->error);
+    else
+        pfx_connection_reply(request->connection, result->reply);
+    finish(request, failure);
+}
+
+static void on_evidence(void *data, const GError *failure) {
+    Request *request = data;
+
+    if (failure)
+        finish(request, failure->message);
+    else
+        pfx_workers_run(request->connection->daemon->workers, g_steal_pointer(&request->job), &request->files,
+                        on_result, request);
+}
+
+void pfx_answer_query(PfxConnection *connection, const Pfx__Query *query) {
+    PfxDaemon *daemon = connection->daemon;
+    uid_t caller = connection->peer.uid, owner = query->has_owner ? query->owner : caller;
+    GHashTableIter iterator;
+    PfxProcess *process;
+
+    if (caller != 0 && owner != caller) {
+        pfx_connection_reply_error(connection, "only root may ask about another user's programs");
+        return;
+    }
+    Request *request = g_new0(Request, 1);
+    request->connection = g_rc_box_acquire(connection);
+    request->name = g_utf8_make_valid(query->name, -1);
+    request->program = (PfxProgramQuery){ request->name, caller == 0 && !query->has_owner ? PFX_ANY_OWNER : owner, caller };
+    request->job = pfx_message_new(&pfx__job__descriptor);
+    request->job->task_case = PFX__JOB__TASK_QUERY;
+    request->job->query = pfx_message_copy(query);
+
+    pfx_drain_sessions(daemon);
+    g_hash_table_iter_init(&iterator, daemon->processes);
+    while (g_hash_table_iter_next(&iterator, NULL, (void **)&process))
+        if (!process->detached)
+            pfx_process_batch(process); /* A program that has only slept is known too. */
+    if (query->kind == PFX__QUERY__KIND__STATUS)
+        pfx_recorder_run(daemon->recorder, read_status, on_status, request);
+    else
+        pfx_recorder_run(daemon->recorder, read_evidence, on_evidence, request);
+}

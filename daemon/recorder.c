@@ -1,0 +1,123 @@
+#include "daemon/recorder.h"
+
+enum { FLUSH_INTERVAL_MS = 10 * 1000, EXPIRY_INTERVAL_MS = 3600 * 1000, FIRST_EXPIRY_MS = 30 * 1000 };
+
+struct PfxRecorder {
+    PfxStore *store;
+    GThreadPool *thread;
+    GAsyncQueue *finished;
+    uv_async_t wake;
+    GHashTable *batches; /* By owner and name. */
+    size_t tasks;
+};
+
+typedef struct {
+    PfxStoreWork *work;
+    PfxStoreDone *done;
+    void *data;
+    GError *failure;
+} Task;
+
+static void run_task(void *data, void *user_data) {
+    PfxRecorder *recorder = user_data;
+    Task *task = data;
+
+    task->work(recorder->store, task->data, &task->failure);
+    g_async_queue_push(recorder->finished, task);
+    uv_async_send(&recorder->wake);
+}
+
+static void finish_tasks(uv_async_t *wake) {
+    PfxRecorder *recorder = wake->data;
+
+    for (Task *task; (task = g_async_queue_try_pop(recorder->finished));) {
+        task->done(task->data, task->failure);
+        g_clear_error(&task->failure);
+        g_free(task);
+        recorder->tasks--;
+    }
+}
+
+static void submit(PfxRecorder *recorder, PfxStoreWork *work, PfxStoreDone *done, void *data) {
+    recorder->tasks++;
+    g_thread_pool_push(recorder->thread, g_memdup2(&(Task){ work, done, data, NULL }, sizeof(Task)), NULL);
+}
+
+static bool write_batch(PfxStore *store, void *batch, GError **error) {
+    return pfx_store_add(store, batch, error);
+}
+
+static bool expire(PfxStore *store, void *unused, GError **error) {
+    return pfx_store_expire(store, error);
+}
+
+static void on_written(void *batch, const GError *failure) {
+    if (failure) {
+        g_autofree char *message = pfx_printable(failure->message);
+
+        g_printerr("profixd: cannot write to the store: %s\n", message);
+    }
+    if (batch)
+        pfx_batch_free(batch);
+}
+
+static gboolean submit_batch(void *key, void *batch, void *recorder) {
+    submit(recorder, write_batch, on_written, batch);
+    return TRUE;
+}
+
+void pfx_recorder_flush(PfxRecorder *recorder) {
+    g_hash_table_foreach_remove(recorder->batches, submit_batch, recorder);
+}
+
+void pfx_recorder_run(PfxRecorder *recorder, PfxStoreWork *work, PfxStoreDone *done, void *data) {
+    pfx_recorder_flush(recorder);
+    submit(recorder, work, done, data);
+}
+
+PfxBatch *pfx_recorder_batch(PfxRecorder *recorder, uid_t owner, const char *program) {
+    g_autofree char *key = g_strdup_printf("%u %s", owner, program);
+    PfxBatch *batch = g_hash_table_lookup(recorder->batches, key);
+
+    if (!batch)
+        g_hash_table_insert(recorder->batches, g_steal_pointer(&key), batch = pfx_batch_new(owner, program));
+    return batch;
+}
+
+static void on_flush_timer(uv_timer_t *timer) {
+    pfx_recorder_flush(timer->data);
+}
+
+static void on_expiry_timer(uv_timer_t *timer) {
+    submit(timer->data, expire, on_written, NULL);
+}
+
+PfxRecorder *pfx_recorder_new(const char *state_dir, GError **error) {
+    PfxStore *store = pfx_store_open(state_dir, error);
+
+    if (!store)
+        return NULL;
+    PfxRecorder *recorder = g_new0(PfxRecorder, 1);
+    recorder->store = store;
+    recorder->thread = g_thread_pool_new(run_task, recorder, 1, TRUE, NULL);
+    recorder->finished = g_async_queue_new();
+    recorder->batches = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    uv_async_init(uv_default_loop(), &recorder->wake, finish_tasks);
+    recorder->wake.data = recorder;
+    uv_timer_start(pfx_timer_new(recorder), on_flush_timer, FLUSH_INTERVAL_MS, FLUSH_INTERVAL_MS);
+    uv_timer_start(pfx_timer_new(recorder), on_expiry_timer, FIRST_EXPIRY_MS, EXPIRY_INTERVAL_MS);
+    return recorder;
+}
+
+bool pfx_recorder_is_idle(const PfxRecorder *recorder) {
+    return recorder->tasks == 0 && g_hash_table_size(recorder->batches) == 0;
+}
+
+void pfx_recorder_finish(PfxRecorder *recorder) {
+    pfx_recorder_flush(recorder);
+    g_thread_pool_free(recorder->thread, FALSE, TRUE);
+    for (Task *task; (task = g_async_queue_try_pop(recorder->finished));)
+        if (task->done == on_written)
+            on_written(task->data, task->failure);
+    pfx_store_free(recorder->store);
+}

@@ -1,0 +1,17 @@
+/* Shared by the eBPF program and its loader. */
+#pragma once
+
+#include <linux/types.h>
+
+enum { PFX_SAMPLED_FRAMES = 32 };
+
+typedef struct {
+    __u32 pid;
+    __u32 depth;
+    __u64 addresses[PFX_SAMPLED_FRAMES];
+} PfxBpfStack;
+
+typedef struct {
+    __u64 namespace_device, namespace_inode; /* The daemon's pid namespace; 0 for the first. */
+    __u64 lost;
+} PfxBpfState;

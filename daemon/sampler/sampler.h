@@ -1,0 +1,35 @@
+/* Samples the user-space stacks of one process, and of the threads and processes that it starts. */
+#pragma once
+
+#include "common/common.h"
+
+#include <linux/perf_event.h>
+#include <sys/types.h>
+
+#define PFX_SAMPLED_EVENT "cpu-clock"
+
+/* Off any round period, so that samples do not fall in step with the program's own timers. */
+enum { PFX_SAMPLE_PERIOD_NS = 2004008, PFX_MAX_DRAIN_INTERVAL_MS = 500 };
+
+typedef struct {
+    pid_t pid;
+    const uint64_t *addresses; /* Innermost first. */
+    size_t depth;
+    uint64_t count;
+} PfxSample;
+
+typedef void PfxSampleHandler(const PfxSample *sample, void *data);
+
+typedef struct PfxSampler PfxSampler;
+struct PfxSampler {
+    const char *name;
+    uint64_t (*drain)(PfxSampler *sampler, PfxSampleHandler *handle, void *data); /* Returns losses. */
+    void (*enable)(PfxSampler *sampler, bool enabled);
+    void (*free)(PfxSampler *sampler);
+};
+
+/* Uses eBPF where we have the privilege, else a ring buffer. */
+PfxSampler *pfx_sampler_open(pid_t pid, bool from_exec, GError **error);
+
+PfxSampler *pfx_bpf_sampler_open(const struct perf_event_attr *event, const GArray *threads, GError **error);
+PfxSampler *pfx_ring_sampler_open(const struct perf_event_attr *event, const GArray *threads, GError **error);

@@ -1,0 +1,166 @@
+#include "daemon/server.h"
+
+#include "daemon/queries.h"
+#include "daemon/recorder.h"
+#include "daemon/session.h"
+#include "daemon/tuner/tuner.h"
+#include "proto/socket.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+enum { ACCEPT_PAUSE_MS = 100 };
+
+static bool check_name(const char *name, GError **error) {
+    return strlen(name) <= PFX_MAX_NAME || pfx_fail(error, "a name has at most %d bytes", PFX_MAX_NAME);
+}
+
+static bool on_hello(PfxConnection *connection, const Pfx__Hello *hello, GError **error) {
+    const struct ucred *peer = &connection->peer;
+    PfxProcess *process;
+
+    if (!check_name(hello->name, error) ||
+        !(process = pfx_follow_process(connection->daemon, peer->pid, peer->uid, false, false, error)))
+        return false;
+    if (process->detached)
+        return true;
+    if (process->owner == peer->uid) /* A user does not choose names in root's profiles. */
+        pfx_name_process(process, hello->name, hello->name_is_chosen ? PFX_NAMED_BY_PROGRAM : PFX_NAMED_AFTER_FILE);
+    pfx_pause_process(process, hello->paused);
+    pfx_refresh_process(process);
+    if (hello->accepts_code)
+        pfx_tuner_start(process, connection);
+    return true;
+}
+
+static bool may_steer(const PfxConnection *connection, const PfxProcess *process) {
+    return connection->peer.uid == 0 || connection->peer.uid == process->owner;
+}
+
+static bool on_attach(PfxConnection *connection, const Pfx__Attach *attach, json_t **answer, GError **error) {
+    pid_t pid = attach->from_exec ? connection->peer.pid : attach->pid;
+    PfxProcess *process = g_hash_table_lookup(connection->daemon->processes, &pid);
+
+    if (process && !process->detached && !may_steer(connection, process))
+        return pfx_fail(error, "process %d is being profiled by another user", pid);
+    bool starts_afresh = !process || process->detached || attach->from_exec;
+    if (!check_name(attach->name, error) ||
+        (starts_afresh && !(process = pfx_follow_process(connection->daemon, pid, connection->peer.uid, true,
+                                                         attach->from_exec, error))))
+        return false;
+    if (starts_afresh) {
+        process->session->no_jit = attach->no_jit;
+        process->session->no_bursts = attach->no_bursts;
+    }
+    pfx_name_process(process, attach->name, attach->name_is_chosen ? PFX_NAMED_BY_OPERATOR : PFX_NAMED_AFTER_COMMAND);
+    *answer = json_pack("{s:o,s:i}", "name", pfx_json_text(process->program), "pid", pid);
+    return true;
+}
+
+static gboolean matches_detach(void *pid, void *value, void *data) {
+    const PfxProcess *process = value;
+    void **request = data;
+    const Pfx__Detach *detach = request[1];
+
+    return !process->detached && may_steer(request[0], process) &&
+           (detach->pid ? detach->pid == process->pid : g_str_equal(detach->name, process->program));
+}
+
+static bool on_detach(PfxConnection *connection, const Pfx__Detach *detach, json_t **answer, GError **error) {
+    void *request[] = { connection, (void *)detach };
+    g_autoptr(json_t) pids = json_array();
+
+    pfx_drain_sessions(connection->daemon); /* To learn of children. */
+    for (PfxProcess *process; (process = g_hash_table_find(connection->daemon->processes, matches_detach, request));) {
+        json_array_append_new(pids, json_integer(process->pid));
+        pfx_detach_process(process);
+    }
+    if (json_array_size(pids) == 0)
+        return detach->pid ? pfx_fail(error, "you are not profiling process %d", detach->pid)
+                           : pfx_fail(error, "no process of '%s' is being profiled", detach->name);
+    *answer = json_pack("{s:O}", "pids", pids);
+    return true;
+}
+
+static void on_message(PfxConnection *connection, Pfx__Envelope *owned) {
+    g_autoptr(Pfx__Envelope) envelope = owned;
+    g_autoptr(GError) error = NULL;
+    g_autoptr(json_t) answer = NULL;
+
+    if (!envelope)
+        return;
+    switch (envelope->body_case) {
+    case PFX__ENVELOPE__BODY_HELLO:
+        if (!on_hello(connection, envelope->hello, &error) && error->code != ESRCH)
+            g_printerr("profixd: %s\n", error->message);
+        return;
+    case PFX__ENVELOPE__BODY_QUERY:
+        pfx_answer_query(connection, envelope->query);
+        return;
+    case PFX__ENVELOPE__BODY_ATTACH:
+        on_attach(connection, envelope->attach, &answer, &error);
+        break;
+    case PFX__ENVELOPE__BODY_DETACH:
+        on_detach(connection, envelope->detach, &answer, &error);
+        break;
+    default:
+        pfx_fail(&error, "the daemon does not know this request");
+    }
+    if (error)
+        pfx_connection_reply_error(connection, error->message);
+    else
+        pfx_connection_reply_json(connection, answer);
+}
+
+static void on_connection(uv_poll_t *poll, int status, int events);
+
+static void accept_again(uv_timer_t *timer) {
+    uv_poll_start(timer->data, UV_READABLE, on_connection);
+    pfx_handle_close(timer);
+}
+
+static void on_connection(uv_poll_t *poll, int status, int events) {
+    uv_os_fd_t listener;
+
+    uv_fileno((uv_handle_t *)poll, &listener);
+    int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    if (fd >= 0) {
+        pfx_connection_open(poll->data, fd, on_message);
+    } else if (errno == EMFILE || errno == ENFILE) {
+        uv_poll_stop(poll);
+        uv_timer_start(pfx_timer_new(poll), accept_again, ACCEPT_PAUSE_MS, 0);
+    }
+}
+
+void pfx_server_start(PfxDaemon *daemon, int listener) {
+    pfx_poll_new(listener, on_connection, daemon);
+}
+
+/* A socket file outlives a daemon that was killed. */
+static void make_room(const char *path) {
+    g_autofree char *dir = g_path_get_dirname(path);
+    g_auto(PfxFd) other = pfx_socket_connect(path);
+    struct stat status;
+
+    g_mkdir_with_parents(dir, 0755);
+    if (other == -ECONNREFUSED && lstat(path, &status) == 0 && S_ISSOCK(status.st_mode))
+        unlink(path);
+}
+
+int pfx_server_listen(const char *path, GError **error) {
+    g_auto(PfxFd) fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    struct sockaddr_un address;
+    int length = pfx_socket_address(path, &address);
+    mode_t mask = umask(0); /* Anyone may connect; what they may do depends on who they are. */
+
+    if (length >= 0 && path[0] != '@')
+        make_room(path);
+    bool ok = length >= 0 && fd >= 0 && bind(fd, (struct sockaddr *)&address, length) == 0 && listen(fd, SOMAXCONN) == 0;
+    int code = length < 0 ? -length : errno;
+
+    umask(mask);
+    if (ok)
+        return g_steal_fd(&fd);
+    pfx_fail_errno(error, code, "cannot listen on %s", path);
+    return -1;
+}

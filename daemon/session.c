@@ -1,0 +1,233 @@
+#include "daemon/session.h"
+
+#include "daemon/recorder.h"
+#include "daemon/tuner/tuner.h"
+
+/* Drains start often, since the mappings of a short run can be read only while it lasts. */
+enum { FIRST_DRAIN_MS = 5, MAX_ANCESTORS = 64 };
+
+static PfxBatch *batch_of(const PfxSession *session, const char *program) {
+    PfxBatch *batch = pfx_recorder_batch(session->daemon->recorder, session->owner, program);
+
+    batch->sampler = session->sampler->name;
+    batch->event = PFX_SAMPLED_EVENT;
+    batch->period_ns = PFX_SAMPLE_PERIOD_NS;
+    return batch;
+}
+
+PfxBatch *pfx_process_batch(const PfxProcess *process) {
+    return batch_of(process->session, process->program);
+}
+
+void pfx_refresh_process(PfxProcess *process) {
+    process->refreshed_in_drain = process->session->drains;
+    if (pfx_process_is_owned(process))
+        pfx_mappings_refresh(process->mappings, process->proc_dir, process->owner, process->session->generated);
+}
+
+static void on_process_exit(uv_poll_t *watch, int status, int events);
+
+static PfxProcess *adopt(PfxSession *session, PfxProcess *process) {
+    process->session = session;
+    process->program = g_strdup(session->program);
+    process->exit_watch = pfx_poll_new(process->pidfd, on_process_exit, process);
+    g_ptr_array_add(session->processes, process);
+    g_hash_table_insert(session->daemon->processes, &process->pid, process);
+    pfx_refresh_process(process);
+    return process;
+}
+
+static void record_sample(const PfxSample *sample, void *data) {
+    PfxSession *session = data;
+    PfxProcess *process = g_hash_table_lookup(session->daemon->processes, &sample->pid);
+    PfxStackFrame frames[PFX_MAX_STACK] = { { session->nowhere, 0 } };
+    size_t depth = 0;
+
+    if (!process && (process = pfx_process_open(sample->pid, session->owner, NULL)))
+        adopt(session, process);
+    if (process && (process->session != session || process->paused || process->detached))
+        return;
+    if (process && process->refreshed_in_drain != session->drains)
+        pfx_refresh_process(process);
+
+    /* Without frame pointers the walk soon yields rubbish, which lies in no mapping. */
+    while (process && depth < MIN(sample->depth, PFX_MAX_STACK) &&
+           pfx_mappings_resolve(process->mappings, sample->addresses[depth], &frames[depth]))
+        depth++;
+    pfx_batch_add_stack(batch_of(session, process ? process->program : session->program), frames,
+                        MAX(depth, 1), depth < sample->depth || depth == PFX_MAX_STACK, sample->count);
+    if (process && process->tuner)
+        pfx_tuner_sample(process->tuner, &frames[0], sample->count);
+}
+
+static void drain(PfxSession *session) {
+    session->drains++;
+    uint64_t lost = session->sampler->drain(session->sampler, record_sample, session);
+
+    if (lost > 0)
+        batch_of(session, session->program)->lost += lost;
+}
+
+void pfx_drain_sessions(PfxDaemon *daemon) {
+    for (guint i = 0; i < daemon->sessions->len; i++)
+        drain(daemon->sessions->pdata[i]);
+}
+
+static void on_timer(uv_timer_t *timer) {
+    PfxSession *session = timer->data;
+
+    drain(session);
+    for (guint i = 0; i < session->processes->len; i++) {
+        const PfxProcess *process = session->processes->pdata[i];
+
+        if (process->tuner)
+            pfx_tuner_tick(process->tuner);
+    }
+    uv_timer_set_repeat(timer, MIN(uv_timer_get_repeat(timer) * 3 / 2, PFX_MAX_DRAIN_INTERVAL_MS));
+}
+
+static void free_generated(void *data) {
+    PfxGeneratedCode *code = data;
+
+    pfx_file_unref(code->object);
+    g_array_unref(code->placements);
+    g_free(code);
+}
+
+static PfxSession *session_new(PfxDaemon *daemon, uid_t owner, PfxSampler *sampler) {
+    PfxSession *session = g_new(PfxSession, 1);
+
+    *session = (PfxSession){
+        .daemon = daemon,
+        .owner = owner,
+        .sampler = sampler,
+        .started = pfx_clock_ticks_now(),
+        .processes = g_ptr_array_new(),
+        .generated = g_ptr_array_new_with_free_func(free_generated),
+        .nowhere = pfx_file_placeholder("[unmapped]"),
+        .timer = pfx_timer_new(session),
+    };
+    uv_timer_start(session->timer, on_timer, FIRST_DRAIN_MS, FIRST_DRAIN_MS);
+    g_ptr_array_add(daemon->sessions, session);
+    return session;
+}
+
+static void remove_process(PfxProcess *process) {
+    if (process->tuner)
+        pfx_tuner_stop(process->tuner);
+    g_hash_table_remove(process->session->daemon->processes, &process->pid);
+    g_ptr_array_remove(process->session->processes, process);
+    pfx_process_free(process);
+}
+
+/* Ends the session once only detached processes are left. */
+static void end_if_empty(PfxSession *session) {
+    for (guint i = 0; i < session->processes->len; i++)
+        if (!((PfxProcess *)session->processes->pdata[i])->detached)
+            return;
+    while (session->processes->len > 0)
+        remove_process(session->processes->pdata[0]);
+    pfx_recorder_flush(session->daemon->recorder);
+    g_ptr_array_remove(session->daemon->sessions, session);
+    session->sampler->free(session->sampler);
+    pfx_handle_close(session->timer);
+    g_ptr_array_unref(session->processes);
+    g_ptr_array_unref(session->generated);
+    pfx_file_unref(session->nowhere);
+    g_free(session->program);
+    g_free(session);
+}
+
+static void on_process_exit(uv_poll_t *watch, int status, int events) {
+    PfxProcess *process = watch->data;
+    PfxSession *session = process->session;
+
+    drain(session);
+    if (!process->detached)
+        pfx_process_batch(process); /* Even a run too short for a sample has a status. */
+    remove_process(process);
+    end_if_empty(session);
+}
+
+void pfx_detach_process(PfxProcess *process) {
+    drain(process->session);
+    if (process->tuner)
+        pfx_tuner_dismiss(process->tuner);
+    process->detached = true;
+    end_if_empty(process->session);
+}
+
+/* Events pass to children at fork, so a session covers the descendants born since it began. */
+static PfxSession *covering_session(const PfxDaemon *daemon, pid_t pid, uid_t owner) {
+    uint64_t start;
+    pid_t parent;
+
+    for (int i = 0; i < MAX_ANCESTORS && pfx_process_lineage(pid, &parent, &start); i++, pid = parent) {
+        const PfxProcess *ancestor = g_hash_table_lookup(daemon->processes, &parent);
+
+        if (ancestor)
+            return ancestor->owner == owner && start >= ancestor->session->started ? ancestor->session : NULL;
+    }
+    return NULL;
+}
+
+PfxProcess *pfx_follow_process(PfxDaemon *daemon, pid_t pid, uid_t owner, bool own_session,
+                               bool from_exec, GError **error) {
+    PfxProcess *known = g_hash_table_lookup(daemon->processes, &pid);
+    g_autoptr(PfxProcess) process = pfx_process_open(pid, owner, error);
+
+    if (!process)
+        return NULL;
+    if (known && !own_session)
+        return known;
+    PfxSession *session = own_session ? NULL : covering_session(daemon, pid, owner);
+    if (session)
+        return adopt(session, g_steal_pointer(&process));
+
+    PfxSampler *sampler = pfx_sampler_open(pid, from_exec, error);
+    if (!sampler)
+        return NULL;
+    if (!pfx_process_is_owned(process)) { /* It changed while the events were being opened. */
+        sampler->free(sampler);
+        pfx_fail(error, "process %d has ended", pid);
+        return NULL;
+    }
+    if (known) {
+        session = known->session;
+        drain(session);
+        remove_process(known);
+        end_if_empty(session);
+    }
+    session = session_new(daemon, owner, sampler);
+    adopt(session, process);
+    session->program = pfx_process_file_name(process);
+    process->program = g_strdup(session->program);
+    return g_steal_pointer(&process);
+}
+
+void pfx_name_process(PfxProcess *process, const char *name, PfxNameSource source) {
+    PfxSession *session = process->session;
+
+    if (source < session->name_source || !*name)
+        return;
+    g_free(process->program);
+    process->program = g_utf8_make_valid(name, -1);
+    if (session->processes->pdata[0] != process)
+        return;
+    g_free(session->program);
+    session->program = g_strdup(process->program);
+    session->name_source = source;
+}
+
+void pfx_pause_process(PfxProcess *process, bool paused) {
+    PfxSession *session = process->session;
+    bool all_paused = true;
+
+    if (process->paused == paused)
+        return;
+    drain(session);
+    process->paused = paused;
+    for (guint i = 0; i < session->processes->len; i++)
+        all_paused &= ((PfxProcess *)session->processes->pdata[i])->paused;
+    session->sampler->enable(session->sampler, !all_paused);
+}

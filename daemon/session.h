@@ -1,0 +1,41 @@
+/* One sampler and the processes under it: the one that was registered, and its descendants. */
+#pragma once
+
+#include "daemon/process.h"
+#include "daemon/sampler/sampler.h"
+
+typedef enum {
+    PFX_NAMED_AFTER_FILE,
+    PFX_NAMED_AFTER_COMMAND, /* By profixctl, for whatever that command goes on to run. */
+    PFX_NAMED_BY_PROGRAM,
+    PFX_NAMED_BY_OPERATOR,
+} PfxNameSource;
+
+struct PfxSession {
+    PfxDaemon *daemon;
+    uid_t owner;
+    char *program;
+    PfxNameSource name_source;
+    bool no_jit, no_bursts;
+
+    PfxSampler *sampler;
+    uint64_t started;    /* In clock ticks. */
+    GPtrArray *processes;
+    GPtrArray *generated; /* PfxGeneratedCode, which forked processes share. */
+    PfxFile *nowhere;
+    uv_timer_t *timer;
+    uint64_t drains;
+};
+
+/* Starts sampling @pid. It stays in, or joins, a session that covers it unless @own_session. */
+PfxProcess *pfx_follow_process(PfxDaemon *daemon, pid_t pid, uid_t owner, bool own_session,
+                               bool from_exec, GError **error);
+
+/* Files what is sampled from now on under @name, unless the present name has a firmer source. */
+void pfx_name_process(PfxProcess *process, const char *name, PfxNameSource source);
+void pfx_pause_process(PfxProcess *process, bool paused);
+void pfx_detach_process(PfxProcess *process);
+void pfx_refresh_process(PfxProcess *process);
+
+PfxBatch *pfx_process_batch(const PfxProcess *process);
+void pfx_drain_sessions(PfxDaemon *daemon);

@@ -1,0 +1,25 @@
+/* Each function's share of a process's CPU time, smoothed exponentially. */
+#pragma once
+
+#include "common/common.h"
+
+typedef enum { PFX_FOR_COUNTING, PFX_FOR_OPTIMISING, PFX_PURPOSES } PfxPurpose;
+
+typedef struct PfxHotspots PfxHotspots;
+
+PfxHotspots *pfx_hotspots_new(Pfx__Symbol *const *symbols, size_t count);
+void pfx_hotspots_free(PfxHotspots *hotspots);
+
+/* @offset is in the executable's file, or UINT64_MAX for a sample elsewhere. */
+void pfx_hotspots_add(PfxHotspots *hotspots, uint64_t offset, uint64_t count);
+
+/* Folds in the samples since the last call. Old ones fade with the samples that follow, not with
+ * the clock, so an idle program forgets nothing. */
+void pfx_hotspots_update(PfxHotspots *hotspots);
+
+/* The total share of the hot functions that were not yet claimed for @purpose. */
+double pfx_hotspots_unclaimed(const PfxHotspots *hotspots, PfxPurpose purpose);
+
+/* Claims the hot functions, and lists their offsets in @request. */
+void pfx_hotspots_claim(PfxHotspots *hotspots, PfxPurpose purpose, Pfx__Compile *request);
+void pfx_hotspots_release(PfxHotspots *hotspots, PfxPurpose purpose);

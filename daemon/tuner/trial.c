@@ -1,0 +1,107 @@
+#include "daemon/tuner/trial.h"
+
+#include "proto/layout.h"
+
+#include <math.h>
+
+/* We look after every round, so the bar is higher than one test's. With these, identical code
+ * passes in about 2% of trials. */
+enum { MIN_ROUNDS = 2, MAX_ROUNDS = 16, MIN_PAIRS = 30 };
+static const double STANDARD_ERRORS = 2.7, MIN_GAIN = 0.005;
+
+enum { OLD, NEW, VERSIONS };
+enum { PROGRESS = PFX_MAX_UNITS, MEASURES };
+
+typedef struct {
+    double cpu[VERSIONS];
+    double counted[VERSIONS][MEASURES];
+} Pair;
+
+struct PfxTrial {
+    GArray *pairs;
+    int rounds;
+};
+
+PfxTrial *pfx_trial_new(void) {
+    return g_memdup2(&(PfxTrial){ g_array_new(FALSE, FALSE, sizeof(Pair)), 0 }, sizeof(PfxTrial));
+}
+
+void pfx_trial_free(PfxTrial *trial) {
+    g_array_unref(trial->pairs);
+    g_free(trial);
+}
+
+static void add_slice(Pair *pair, int version, const Pfx__Slice *slice) {
+    pair->cpu[version] = (double)slice->cpu_ns;
+    pair->counted[version][PROGRESS] = (double)slice->progress;
+    for (size_t i = 0; i < MIN(slice->n_units, PFX_MAX_UNITS); i++)
+        pair->counted[version][i] = (double)slice->units[i];
+}
+
+/* The program's own marks, if it makes any. Otherwise the units, each weighted so that it counts
+ * as much as the others, unless it is too rare to be more than noise. */
+static void weigh_measures(const GArray *pairs, double *weights) {
+    double totals[MEASURES] = { 0 };
+
+    for (guint i = 0; i < pairs->len; i++)
+        for (int m = 0; m < MEASURES; m++)
+            totals[m] += g_array_index(pairs, Pair, i).counted[OLD][m] + g_array_index(pairs, Pair, i).counted[NEW][m];
+    for (int m = 0; m < MEASURES; m++)
+        weights[m] = (m == PROGRESS) == (totals[PROGRESS] > 0) ? 1 / (totals[m] + 10.0 * pairs->len) : 0;
+}
+
+static double work_of(const Pair *pair, int version, const double *weights) {
+    double work = 0;
+
+    for (int m = 0; m < MEASURES; m++)
+        work += pair->counted[version][m] * weights[m];
+    return work;
+}
+
+/* The logarithm of the ratio of total CPU time to total work, new over old. Its error comes from
+ * the delta method over pairs, in which the workload's slow changes cancel. */
+static bool estimate(const GArray *pairs, double *log_cost, double *error) {
+    double weights[MEASURES], cpu[VERSIONS] = { 0 }, work[VERSIONS] = { 0 }, squares = 0;
+
+    weigh_measures(pairs, weights);
+    for (guint i = 0; i < pairs->len; i++)
+        for (int version = OLD; version < VERSIONS; version++) {
+            cpu[version] += g_array_index(pairs, Pair, i).cpu[version];
+            work[version] += work_of(&g_array_index(pairs, Pair, i), version, weights);
+        }
+    if (pairs->len < MIN_PAIRS || cpu[OLD] * cpu[NEW] * work[OLD] * work[NEW] <= 0)
+        return false;
+    for (guint i = 0; i < pairs->len; i++) {
+        const Pair *pair = &g_array_index(pairs, Pair, i);
+        double influence = (pair->cpu[NEW] / cpu[NEW] - work_of(pair, NEW, weights) / work[NEW]) -
+                           (pair->cpu[OLD] / cpu[OLD] - work_of(pair, OLD, weights) / work[OLD]);
+
+        squares += influence * influence;
+    }
+    *log_cost = log(cpu[NEW] / work[NEW]) - log(cpu[OLD] / work[OLD]);
+    *error = sqrt(squares * pairs->len / (pairs->len - 1));
+    return true;
+}
+
+PfxVerdict pfx_trial_add(PfxTrial *trial, const Pfx__Outcome *round, double *cost, double *cost_error) {
+    size_t count = MIN(MIN(round->n_old_slices, round->n_new_slices), PFX_PAIRS_PER_ROUND);
+    double log_cost, error;
+
+    for (size_t i = 0; i < count; i++) {
+        Pair pair = { 0 };
+
+        add_slice(&pair, OLD, round->old_slices[i]);
+        add_slice(&pair, NEW, round->new_slices[i]);
+        g_array_append_val(trial->pairs, pair);
+    }
+    bool is_last = ++trial->rounds >= MAX_ROUNDS;
+
+    *cost = *cost_error = 0;
+    if (!estimate(trial->pairs, &log_cost, &error))
+        return is_last || trial->pairs->len >= MIN_ROUNDS * PFX_PAIRS_PER_ROUND ? PFX_NO_WORK_SEEN : PFX_UNDECIDED;
+    *cost = exp(log_cost);
+    *cost_error = *cost * error;
+    if (trial->rounds >= MIN_ROUNDS && log_cost < -MAX(STANDARD_ERRORS * error, MIN_GAIN))
+        return PFX_FASTER;
+    return is_last || log_cost - STANDARD_ERRORS * error > -MIN_GAIN ? PFX_NOT_FASTER : PFX_UNDECIDED;
+}

@@ -1,0 +1,12 @@
+/* From samples in machine code to blocks of IR. Both sides name a place by its inline stack. */
+#pragma once
+
+#include "jit/catalog.h"
+
+void pfx_index_places(PfxCatalog *catalog, PfxFunction *function, LLVMValueRef body);
+
+/* Adds @evidence from @binary, which is the catalog's own or was compiled from its IR, to the
+ * functions' samples. @hot holds the sorted file offsets of hot symbols.
+ * Returns how many samples found a block. */
+uint64_t pfx_attribute_samples(PfxCatalog *catalog, PfxBinary *binary, const Pfx__Evidence *evidence,
+                               const uint64_t *hot, size_t hot_count);

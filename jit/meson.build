@@ -1,0 +1,22 @@
+llvm_bridge = declare_dependency(
+  link_with: static_library('bridge', 'bridge.cpp', 'ir.c',
+    include_directories: root, dependencies: llvm, gnu_symbol_visibility: 'hidden'),
+  include_directories: root,
+  dependencies: llvm)
+
+plugin_loader = files('plugin/loader.c')
+plugin_passes = files('plugin/passes.cpp', 'plugin/embed.c')
+
+value_recorder = custom_target('record_value.bc',
+  input: 'runtime/record_value.c', output: 'record_value.bc', depend_files: '../proto/layout.h',
+  command: [clang, '-O2', '-emit-llvm', '-I', meson.project_source_root(),
+            '-c', '@INPUT@', '-o', '@OUTPUT@'])
+
+jit_libraries = [llvm_bridge, profile, binary, zstd]
+jit = declare_dependency(
+  link_with: static_library('jit',
+    'attribute.c', 'catalog.c', 'codegen.c', 'compile.c', 'counting.c', 'graphs.c', 'link.c',
+    'modules.c', 'object.c', 'profdata.c', 'region.c', 'safety.c', 'x86_64.c',
+    custom_target(input: value_recorder, output: 'record_value.h', kwargs: embed),
+    dependencies: jit_libraries),
+  dependencies: jit_libraries)

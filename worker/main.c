@@ -1,0 +1,57 @@
+/* profix-worker: reads one Job from its standard input, a socket, and answers with one Result. */
+#include "jit/link.h"
+#include "worker/jobs.h"
+#include "worker/sandbox.h"
+
+#include <llvm-c/ErrorHandling.h>
+#include <time.h>
+#include <unistd.h>
+
+G_NORETURN static void finish(Pfx__Result *result) {
+    result->cpu_seconds = (double)clock() / CLOCKS_PER_SEC;
+    _exit(pfx_wire_send(STDIN_FILENO, &result->base, NULL) < 0);
+}
+
+static void fail(const char *reason) {
+    Pfx__Result result = PFX__RESULT__INIT;
+
+    result.error = (char *)reason;
+    finish(&result);
+}
+
+static bool run(const Pfx__Job *job, const PfxFds *files, Pfx__Result *result, GError **error) {
+    if (files->count != job->n_evidence + (job->task_case == PFX__JOB__TASK_INSPECT))
+        return pfx_fail(error, "the worker's job came without its files");
+    switch (job->task_case) {
+    case PFX__JOB__TASK_INSPECT:
+        return pfx_job_inspect(files->fds[0], result, error);
+    case PFX__JOB__TASK_QUERY:
+        if (job->query->kind == PFX__QUERY__KIND__TOP)
+            return pfx_job_top(job, files->fds, result, error);
+        return pfx_job_export(job, files->fds, result, error);
+    case PFX__JOB__TASK_COMPILE:
+        return pfx_job_compile(job, files->fds, result, error);
+    case PFX__JOB__TASK_LINK:
+        return pfx_link(job->link, result, error);
+    default:
+        return pfx_fail(error, "the worker does not know this job");
+    }
+}
+
+int main(int argc, char **argv) {
+    Pfx__Result result = PFX__RESULT__INIT;
+    ProtobufCMessage *job;
+    GError *error = NULL;
+    PfxFds files;
+
+    if (!pfx_enter_sandbox(&error))
+        fail(error->message);
+    LLVMInstallFatalErrorHandler(fail);
+    if (pfx_wire_receive(STDIN_FILENO, &pfx__job__descriptor, SIZE_MAX, &job, &files) < 0) {
+        g_printerr("profix-worker is started by profixd\n");
+        return 2;
+    }
+    if (!run((Pfx__Job *)job, &files, &result, &error))
+        result.error = error->message;
+    finish(&result);
+}

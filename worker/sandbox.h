@@ -1,0 +1,6 @@
+#pragma once
+
+#include "common/common.h"
+
+/* Gives up, for good, all but computing and the descriptors that are open or arrive later. */
+bool pfx_enter_sandbox(GError **error);

@@ -1,0 +1,55 @@
+#include "worker/subject.h"
+
+#include "jit/attribute.h"
+
+static void add_samples(PfxSubject *subject, const Pfx__Job *job, const int *files, size_t index) {
+    const Pfx__Compile *compile = job->task_case == PFX__JOB__TASK_COMPILE ? job->compile : NULL;
+    uint64_t samples = 0, cpu_ns = 0;
+
+    for (size_t i = 0; i < job->n_evidence; i++) {
+        const Pfx__Evidence *evidence = job->evidence[i];
+        g_autoptr(PfxBinary) generated =
+            evidence->origin == index + 1 ? pfx_binary_open(files[i], NULL) : NULL;
+
+        if (i != index && !generated)
+            continue;
+        subject->samples +=
+            pfx_attribute_samples(subject->catalog, generated ? generated : subject->binary, evidence,
+                                  compile ? compile->hot : NULL, compile ? compile->n_hot : 0);
+        cpu_ns += evidence->cpu_ns;
+        for (size_t j = 0; j < evidence->n_samples; j++)
+            samples += evidence->samples[j];
+    }
+    subject->period_ns = (double)cpu_ns / (double)MAX(samples, 1);
+}
+
+static void add_bursts(PfxCatalog *catalog, const Pfx__Evidence *evidence) {
+    for (size_t i = 0; i < evidence->n_functions; i++) {
+        const Pfx__FunctionCounts *counts = evidence->functions[i];
+        PfxFunction *function = g_hash_table_lookup(catalog->function_by_id, &counts->function);
+
+        if (function && function->graph->hash == counts->hash && counts->exposure_ns > 0 &&
+            (counts->n_counts == 0 ||
+             counts->n_counts == function->graph->block_count + function->graph->select_count))
+            function->bursts = counts;
+    }
+}
+
+PfxSubject *pfx_subject_load(const Pfx__Job *job, const int *files, size_t index, GError **error) {
+    g_autoptr(PfxSubject) subject = g_new0(PfxSubject, 1);
+
+    if (!(subject->binary = pfx_binary_open(files[index], error)) ||
+        !(subject->catalog = pfx_catalog_read(subject->binary, error))) {
+        g_prefix_error(error, "cannot use %s: ", job->evidence[index]->name);
+        return NULL;
+    }
+    add_samples(subject, job, files, index);
+    add_bursts(subject->catalog, job->evidence[index]);
+    return g_steal_pointer(&subject);
+}
+
+void pfx_subject_free(PfxSubject *subject) {
+    pfx_catalog_free(subject->catalog);
+    pfx_binary_free(subject->binary);
+    g_free(subject);
+}

@@ -1,0 +1,16 @@
+/* A binary with IR, and all the evidence about it placed on its functions. */
+#pragma once
+
+#include "jit/catalog.h"
+
+typedef struct {
+    PfxBinary *binary;
+    PfxCatalog *catalog;
+    uint64_t samples;  /* That found a block. */
+    double period_ns;  /* Of one sample. */
+} PfxSubject;
+
+/* Of the job's Evidence number @index, and of the code generated from it. */
+PfxSubject *pfx_subject_load(const Pfx__Job *job, const int *files, size_t index, GError **error);
+void pfx_subject_free(PfxSubject *subject);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(PfxSubject, pfx_subject_free)
