@@ -1,1 +1,20 @@
+cmocka = dependency('cmocka')
 
+unit_tests = {
+  'flow': [worker],
+  'hotspots': [daemon],
+  'model': [inference],
+  'options': [ctl],
+  'sandbox': [worker],
+  'store': [store],
+  'trial': [daemon],
+  'wire': [common],
+}
+foreach name, dependencies : unit_tests
+  test(name, executable('test_' + name, 'unit/test_' + name + '.c',
+    dependencies: [cmocka, dependencies], build_by_default: false))
+endforeach
+
+test('patch', executable('test_patch', 'unit/test_patch.c', libclient_build['sources'],
+  dependencies: [cmocka, libclient_build['dependencies']], include_directories: root,
+  build_by_default: false), env: {'PROFIX_DISABLE': '1'})

@@ -1,0 +1,24 @@
+/* Spends three quarters of its time in one function and a quarter in another. */
+#include "harness.h"
+
+static volatile uint64_t seed = 1;
+
+__attribute__((noinline)) uint64_t three_quarters(uint64_t hash) {
+    for (int i = 0; i < 30000; i++)
+        hash = mix(hash, hash >> 7);
+    return hash;
+}
+
+__attribute__((noinline)) uint64_t one_quarter(uint64_t hash) {
+    for (int i = 0; i < 10000; i++)
+        hash = mix(hash, hash >> 9);
+    return hash;
+}
+
+static uint64_t work(void) {
+    return one_quarter(three_quarters(seed));
+}
+
+int main(void) {
+    return repeat_until_told(work);
+}

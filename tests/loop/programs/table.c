@@ -1,0 +1,18 @@
+#include "table.h"
+
+static uint32_t table[TABLE_SIZE];
+static uint32_t calls;
+
+void table_fill(void) {
+    calls = 0;
+    for (int i = 0; i < TABLE_SIZE; i++)
+        table[i] = i * 2654435761U;
+}
+
+uint32_t table_at(int index) {
+    return table[index];
+}
+
+uint32_t table_reads(void) {
+    return ++calls;
+}
