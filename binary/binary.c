@@ -75,7 +75,8 @@ PfxBinary *pfx_binary_open(int fd, GError **error) {
             continue;
         if (header.sh_flags & SHF_EXECINSTR)
             g_array_append_vals(binary->code,
-                                &(CodeSection){ header.sh_offset, header.sh_size, header.sh_addr }, 1);
+                                &(CodeSection){ header.sh_offset, header.sh_size, header.sh_addr },
+                                1);
         if (header.sh_type == SHT_SYMTAB || header.sh_type == SHT_DYNSYM)
             read_functions(binary, section, &header);
     }
@@ -137,7 +138,7 @@ char *pfx_demangle(const char *symbol) {
     char *demangled;
 
     /* Go names hold dots, so cut only at suffixes that a C compiler adds. */
-    static const char *const suffixes[] = { ".profix", ".cold",     ".part.",       ".isra.",
+    static const char *const suffixes[] = { ".profix", ".cold",    ".part.",      ".isra.",
                                             ".llvm.",  ".__uniq.", ".constprop.", ".specialized." };
     for (size_t i = 0; i < G_N_ELEMENTS(suffixes); i++) {
         char *suffix = strstr(name, suffixes[i]);

@@ -19,7 +19,8 @@ void pfx_binary_free(PfxBinary *binary);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PfxBinary, pfx_binary_free)
 
 /* Returns the contents, or NULL. */
-const void *pfx_binary_section(PfxBinary *binary, const char *name, size_t *size, uint64_t *address);
+const void *pfx_binary_section(PfxBinary *binary, const char *name, size_t *size,
+                               uint64_t *address);
 
 /* The link address of code at a file offset, or UINT64_MAX. */
 uint64_t pfx_binary_address(const PfxBinary *binary, uint64_t offset);

@@ -64,7 +64,8 @@ static void each_die_in_binary(PfxBinary *binary, Dwarf_Die *unit, int tag, DieV
                                void *data) {
     Dwarf *dwarf = pfx_binary_dwarf(binary);
 
-    for (Dwarf_CU *at = NULL; dwarf && dwarf_get_units(dwarf, at, &at, NULL, NULL, unit, NULL) == 0;)
+    for (Dwarf_CU *at = NULL;
+         dwarf && dwarf_get_units(dwarf, at, &at, NULL, NULL, unit, NULL) == 0;)
         each_die(unit, tag, visit, data, 0);
 }
 

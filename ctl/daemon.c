@@ -18,12 +18,14 @@ void pfx_answer_clear(PfxAnswer *answer) {
 /* GLib forks twice, so the daemon is no child of a command that we go on to run. */
 static bool start_private_daemon(GError **error) {
     g_autofree char *path = pfx_program_path("profixd"), *state_dir = pfx_state_dir();
-    g_auto(GStrv) environment = g_environ_setenv(g_get_environ(), "PROFIX_STATE_DIR", state_dir, TRUE);
+    g_auto(GStrv) environment =
+        g_environ_setenv(g_get_environ(), "PROFIX_STATE_DIR", state_dir, TRUE);
     g_auto(PfxFd) complaints = -1;
     char complaint[1024] = "";
 
     if (!g_spawn_async_with_pipes("/", (char *[]){ path, "--private", NULL }, environment,
-                                  G_SPAWN_STDOUT_TO_DEV_NULL, NULL, NULL, NULL, NULL, NULL, &complaints, error))
+                                  G_SPAWN_STDOUT_TO_DEV_NULL, NULL, NULL, NULL, NULL, NULL,
+                                  &complaints, error))
         return false;
     return TEMP_FAILURE_RETRY(read(complaints, complaint, sizeof complaint - 1)) <= 0 ||
            pfx_fail(error, "%s", g_strchomp(complaint));
@@ -74,7 +76,8 @@ bool pfx_ask(Pfx__Envelope__BodyCase kind, void *request, PfxAnswer *answer, GEr
     if (result < 0 && !ask_private_daemon(&envelope, answer, error))
         return false;
 
-    const Pfx__Reply *reply = answer->envelope->body_case == PFX__ENVELOPE__BODY_REPLY ? answer->envelope->reply : NULL;
+    const Pfx__Reply *reply =
+        answer->envelope->body_case == PFX__ENVELOPE__BODY_REPLY ? answer->envelope->reply : NULL;
     if (reply && *reply->error)
         return pfx_fail(error, "%s", reply->error);
     return (reply && (answer->json = json_loads(reply->json, 0, NULL))) ||

@@ -15,9 +15,11 @@ static bool write_file(const char *path, const ProtobufCBinaryData *contents, GE
     if (is_special) {
         bool ok = file && fwrite(contents->data, 1, contents->len, file) == contents->len;
 
-        return (file && fclose(file) == 0 && ok) || pfx_fail_errno(error, errno, "cannot write %s", path);
+        return (file && fclose(file) == 0 && ok) ||
+               pfx_fail_errno(error, errno, "cannot write %s", path);
     }
-    return g_file_set_contents(path, (const char *)contents->data, (gssize)contents->len, &failure) ||
+    return g_file_set_contents(path, (const char *)contents->data, (gssize)contents->len,
+                               &failure) ||
            pfx_fail(error, "cannot write %s:%s", path, strrchr(failure->message, ':') + 1);
 }
 
@@ -27,8 +29,10 @@ bool pfx_verb_export(const PfxVerb *verb, char **arguments, GError **error) {
     g_autofree char *path = NULL, *format_name = NULL, *repair_name = NULL;
     const GOptionEntry entries[] = {
         { "output", 'o', 0, G_OPTION_ARG_FILENAME, &path, "Write to FILE", "FILE" },
-        { "format", 0, 0, G_OPTION_ARG_FILENAME, &format_name, "profdata (default), or features for training", "FORMAT" },
-        { "repair", 0, 0, G_OPTION_ARG_FILENAME, &repair_name, "What fills the gaps between bursts: gnn (default), flow or none", "METHOD" },
+        { "format", 0, 0, G_OPTION_ARG_FILENAME, &format_name,
+          "profdata (default), or features for training", "FORMAT" },
+        { "repair", 0, 0, G_OPTION_ARG_FILENAME, &repair_name,
+          "What fills the gaps between bursts: gnn (default), flow or none", "METHOD" },
         { 0 },
     };
     bool json;
@@ -51,8 +55,9 @@ bool pfx_verb_export(const PfxVerb *verb, char **arguments, GError **error) {
     if (json)
         pfx_print_json(answer.json);
     else
-        fprintf(stderr, "Wrote %s: %lld functions counted in bursts, %lld inferred from %lld samples.\n", printable,
-                json_integer_value(json_object_get(answer.json, "counted_functions")),
+        fprintf(stderr,
+                "Wrote %s: %lld functions counted in bursts, %lld inferred from %lld samples.\n",
+                printable, json_integer_value(json_object_get(answer.json, "counted_functions")),
                 json_integer_value(json_object_get(answer.json, "inferred_functions")),
                 json_integer_value(json_object_get(answer.json, "samples")));
     return true;

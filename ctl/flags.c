@@ -4,7 +4,8 @@
 bool pfx_verb_flags(const PfxVerb *verb, char **arguments, GError **error) {
     gboolean cflags = FALSE, libs = FALSE;
     const GOptionEntry entries[] = {
-        { "cflags", 0, 0, G_OPTION_ARG_NONE, &cflags, "For compiling with clang " G_STRINGIFY(PFX_LLVM_MAJOR), NULL },
+        { "cflags", 0, 0, G_OPTION_ARG_NONE, &cflags,
+          "For compiling with clang " G_STRINGIFY(PFX_LLVM_MAJOR), NULL },
         { "libs", 0, 0, G_OPTION_ARG_NONE, &libs, "For linking, with any compiler", NULL },
         { 0 },
     };
@@ -15,7 +16,9 @@ bool pfx_verb_flags(const PfxVerb *verb, char **arguments, GError **error) {
     if (!operands)
         return false;
     if (strpbrk(plugin, " \t\n,:*?["))
-        return pfx_fail(error, "a shell or linker would split the path %s; build or install Profix elsewhere", plugin);
+        return pfx_fail(
+            error, "a shell or linker would split the path %s; build or install Profix elsewhere",
+            plugin);
     if (!cflags && !libs)
         cflags = libs = TRUE;
     if (cflags)

@@ -4,11 +4,14 @@
 #include <locale.h>
 
 static const PfxVerb verbs[] = {
-    { "flags", pfx_verb_flags, "[--cflags] [--libs]", 0, 0, "Print the flags that make a program cooperate" },
-    { "run", pfx_verb_run, "-- COMMAND...", 1, UINT_MAX, "Run a command, profiled and optimised as it goes" },
+    { "flags", pfx_verb_flags, "[--cflags] [--libs]", 0, 0,
+      "Print the flags that make a program cooperate" },
+    { "run", pfx_verb_run, "-- COMMAND...", 1, UINT_MAX,
+      "Run a command, profiled and optimised as it goes" },
     { "attach", pfx_verb_attach, "PID", 1, 1, "Sample a running process" },
     { "detach", pfx_verb_detach, "PID|NAME", 1, 1, "Stop profiling a process or a program" },
-    { "status", pfx_verb_status, "[NAME]", 0, 1, "Show what is known of a program, or list them all" },
+    { "status", pfx_verb_status, "[NAME]", 0, 1,
+      "Show what is known of a program, or list them all" },
     { "top", pfx_verb_top, "NAME", 1, 1, "List functions by their own CPU time" },
     { "export", pfx_verb_export, "NAME -o FILE", 1, 1, "Write a profile for clang -fprofile-use" },
 };
@@ -43,7 +46,8 @@ int main(int argc, char **argv) {
         print_usage(stderr);
         return 2;
     }
-    if (dispatch(argv + 1, &error) && (fflush(stdout) == 0 || pfx_fail_errno(&error, errno, "cannot print")))
+    if (dispatch(argv + 1, &error) &&
+        (fflush(stdout) == 0 || pfx_fail_errno(&error, errno, "cannot print")))
         return 0;
     g_autofree char *message = pfx_printable(error->message);
     fprintf(stderr, "profixctl: %s\n", message);

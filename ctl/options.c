@@ -27,7 +27,8 @@ static GStrv parse(const PfxVerb *verb, char **arguments, const GOptionEntry *en
 
     /* GLib leaves the "--" in when an option-like word follows it. A command keeps its own. */
     for (int i = 1; i < count; i++) {
-        if (!skipped_separator && g_str_equal(cursor[i], "--") && (i == 1 || verb->max_operands != UINT_MAX)) {
+        if (!skipped_separator && g_str_equal(cursor[i], "--") &&
+            (i == 1 || verb->max_operands != UINT_MAX)) {
             skipped_separator = true;
             continue;
         }
@@ -40,7 +41,8 @@ static GStrv parse(const PfxVerb *verb, char **arguments, const GOptionEntry *en
     return NULL;
 }
 
-GStrv pfx_parse_options(const PfxVerb *verb, char **arguments, const GOptionEntry *entries, GError **error) {
+GStrv pfx_parse_options(const PfxVerb *verb, char **arguments, const GOptionEntry *entries,
+                        GError **error) {
     return parse(verb, arguments, entries, NULL, error);
 }
 
@@ -60,12 +62,15 @@ Pfx__Query *pfx_parse_query(const PfxVerb *verb, char **arguments, const GOption
     g_autofree char *user = NULL, *since = NULL;
     gboolean wants_json = FALSE;
     const GOptionEntry shared[] = {
-        { "since", 0, 0, G_OPTION_ARG_FILENAME, &since, "Use only the last DURATION, such as 1h or 30m", "DURATION" },
-        { "user", 0, 0, G_OPTION_ARG_FILENAME, &user, "As root, ask about this user's program", "USER" },
+        { "since", 0, 0, G_OPTION_ARG_FILENAME, &since,
+          "Use only the last DURATION, such as 1h or 30m", "DURATION" },
+        { "user", 0, 0, G_OPTION_ARG_FILENAME, &user, "As root, ask about this user's program",
+          "USER" },
         { "json", 0, 0, G_OPTION_ARG_NONE, &wants_json, "Print JSON", NULL },
         { 0 },
     };
-    g_auto(GStrv) operands = parse(verb, arguments, entries, has_period ? shared : shared + 1, error);
+    g_auto(GStrv) operands =
+        parse(verb, arguments, entries, has_period ? shared : shared + 1, error);
     g_autoptr(Pfx__Query) query = pfx_message_new(&pfx__query__descriptor);
 
     if (!operands || (user && !parse_user(user, query, error)) ||
@@ -114,12 +119,14 @@ bool pfx_parse_duration(const char *text, uint64_t *seconds, GError **error) {
         total += *digits && !*end ? amount * seconds_in(unit) : NAN;
     }
     if (!(total > 0))
-        return pfx_fail(error, "'%s' is not a duration; write, for example, 90s, 15m, 1h30m or 2d", text);
+        return pfx_fail(error, "'%s' is not a duration; write, for example, 90s, 15m, 1h30m or 2d",
+                        text);
     *seconds = (uint64_t)ceil(MIN(total, UINT32_MAX));
     return true;
 }
 
-int pfx_parse_choice(const char *option, const char *value, const char *const *choices, GError **error) {
+int pfx_parse_choice(const char *option, const char *value, const char *const *choices,
+                     GError **error) {
     for (int i = 0; choices[i]; i++)
         if (!value || g_ascii_strcasecmp(value, choices[i]) == 0)
             return i;

@@ -4,8 +4,8 @@
 #include "ctl/verbs.h"
 
 /* Returns the operands. A verb without an upper limit takes options only before the first. */
-GStrv pfx_parse_options(const PfxVerb *verb, char **arguments, const GOptionEntry *entries, GError **error);
-
+GStrv pfx_parse_options(const PfxVerb *verb, char **arguments, const GOptionEntry *entries,
+                        GError **error);
 
 /* The same for a verb that queries: adds --json and --user, with @has_period also --since, and
  * fills in those and the name. Returns a heap message. */
@@ -17,4 +17,5 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Pfx__Query, pfx_message_free)
 bool pfx_parse_duration(const char *text, uint64_t *seconds, GError **error);
 
 /* The index of @value in @choices, which ends with NULL; 0 for a NULL value, and -1 on error. */
-int pfx_parse_choice(const char *option, const char *value, const char *const *choices, GError **error);
+int pfx_parse_choice(const char *option, const char *value, const char *const *choices,
+                     GError **error);

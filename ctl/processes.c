@@ -16,7 +16,8 @@ static bool set_name(Pfx__Attach *attach, char *name, GError **error) {
         return true;
     attach->name = name;
     attach->name_is_chosen = true;
-    return (*name && strlen(name) <= PFX_MAX_NAME) || pfx_fail(error, "a name has 1 to %d bytes", PFX_MAX_NAME);
+    return (*name && strlen(name) <= PFX_MAX_NAME) ||
+           pfx_fail(error, "a name has 1 to %d bytes", PFX_MAX_NAME);
 }
 
 G_NORETURN static void fail_to_run(const char *command, int code) {
@@ -33,7 +34,8 @@ bool pfx_verb_run(const PfxVerb *verb, char **arguments, GError **error) {
     const GOptionEntry entries[] = {
         NAME_OPTION(&name),
         { "no-jit", 0, 0, G_OPTION_ARG_NONE, &attach.no_jit, "Install no optimised code", NULL },
-        { "no-bursts", 0, 0, G_OPTION_ARG_NONE, &attach.no_bursts, "Install no counting copies", NULL },
+        { "no-bursts", 0, 0, G_OPTION_ARG_NONE, &attach.no_bursts, "Install no counting copies",
+          NULL },
         { 0 },
     };
     g_auto(GStrv) command = pfx_parse_options(verb, arguments, entries, error);
@@ -48,7 +50,8 @@ bool pfx_verb_run(const PfxVerb *verb, char **arguments, GError **error) {
     if (!set_name(&attach, name, error))
         return false;
     if (!path) /* Before a profile is begun under its name. */
-        fail_to_run(command[0], strchr(command[0], '/') && access(command[0], F_OK) == 0 ? EACCES : ENOENT);
+        fail_to_run(command[0],
+                    strchr(command[0], '/') && access(command[0], F_OK) == 0 ? EACCES : ENOENT);
 
     const char *disable = g_getenv("PROFIX_DISABLE");
     if (disable && *disable && !g_str_equal(disable, "0")) {
@@ -89,7 +92,8 @@ bool pfx_verb_attach(const PfxVerb *verb, char **arguments, GError **error) {
         return pfx_fail(error, "'%s' is not a process id", operands[0]);
     if (!pfx_ask(PFX__ENVELOPE__BODY_ATTACH, &attach, &answer, error))
         return false;
-    g_autofree char *program = pfx_printable(json_string_value(json_object_get(answer.json, "name")));
+    g_autofree char *program =
+        pfx_printable(json_string_value(json_object_get(answer.json, "name")));
     printf("Profiling process %d as %s until it ends or is detached.\n", attach.pid, program);
     return true;
 }

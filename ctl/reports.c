@@ -23,16 +23,19 @@ static void print_generation(const json_t *generation) {
     g_autoptr(GDateTime) time = g_date_time_new_from_unix_local(integer(generation, "time"));
     g_autofree char *when = g_date_time_format(time, "%F %T"), *state = text(generation, "state");
 
-    printf("    %s  %-9s  %lld functions, compiled in %.1f s", when, state, integer(generation, "functions"),
-           number(generation, "compile_seconds"));
+    printf("    %s  %-9s  %lld functions, compiled in %.1f s", when, state,
+           integer(generation, "functions"), number(generation, "compile_seconds"));
     if (number(generation, "cost") > 0)
-        printf(", CPU time x%.3f +/- %.3f", number(generation, "cost"), number(generation, "cost_error"));
+        printf(", CPU time x%.3f +/- %.3f", number(generation, "cost"),
+               number(generation, "cost_error"));
     putchar('\n');
 }
 
 static void print_program(const json_t *program) {
-    const json_t *jit = json_object_get(program, "jit"), *processes = json_object_get(program, "processes");
-    g_autofree char *name = text(program, "name"), *sampler = text(program, "sampler"), *reason = text(jit, "reason");
+    const json_t *jit = json_object_get(program, "jit"),
+                 *processes = json_object_get(program, "processes");
+    g_autofree char *name = text(program, "name"), *sampler = text(program, "sampler"),
+                    *reason = text(jit, "reason");
     json_t *item;
     size_t index;
 
@@ -67,7 +70,8 @@ static void print_programs(const json_t *programs) {
     if (json_array_size(programs) == 0)
         printf("Nothing has been profiled yet. Try: profixctl run -- COMMAND\n");
     else
-        printf("%6s %9s %10s %8s %5s  %s\n", "USER", "PROCESSES", "SAMPLES", "BURSTS", "KEPT", "NAME");
+        printf("%6s %9s %10s %8s %5s  %s\n", "USER", "PROCESSES", "SAMPLES", "BURSTS", "KEPT",
+               "NAME");
     json_array_foreach(programs, index, program) {
         g_autofree char *name = text(program, "name");
 
@@ -99,7 +103,8 @@ static void print_functions(const json_t *functions, size_t rows) {
         const json_t *function = json_array_get(functions, i);
         g_autofree char *name = text(function, "name"), *binary = text(function, "binary");
 
-        printf("%5.1f%% %9lld  %-20s %s\n", 100 * number(function, "share"), integer(function, "samples"), binary, name);
+        printf("%5.1f%% %9lld  %-20s %s\n", 100 * number(function, "share"),
+               integer(function, "samples"), binary, name);
     }
 }
 

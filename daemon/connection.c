@@ -19,7 +19,8 @@ void pfx_connection_close(PfxConnection *connection) {
 static void on_readable(uv_poll_t *poll, int status, int events) {
     PfxConnection *connection = poll->data;
     ProtobufCMessage *message;
-    int result = pfx_wire_receive(connection->fd, &pfx__envelope__descriptor, MAX_MESSAGE_BYTES, &message, NULL);
+    int result = pfx_wire_receive(connection->fd, &pfx__envelope__descriptor, MAX_MESSAGE_BYTES,
+                                  &message, NULL);
 
     if (result == -EAGAIN && status == 0)
         return;
@@ -29,7 +30,8 @@ static void on_readable(uv_poll_t *poll, int status, int events) {
     }
     if (result == 0) {
         pfx_message_free(message);
-        pfx_connection_reply_error(connection, "the daemon is of another version (" PFX_VERSION "); restart it");
+        pfx_connection_reply_error(connection, "the daemon is of another version (" PFX_VERSION
+                                               "); restart it");
     }
     pfx_connection_close(connection);
 }
@@ -42,7 +44,8 @@ void pfx_connection_open(PfxDaemon *daemon, int fd, PfxMessageHandler *handle) {
         return;
     }
     PfxConnection *connection = g_rc_box_new(PfxConnection);
-    *connection = (PfxConnection){ daemon, peer, fd, pfx_poll_new(fd, on_readable, connection), handle, NULL };
+    *connection = (PfxConnection){ daemon, peer, fd, pfx_poll_new(fd, on_readable, connection),
+                                   handle, NULL };
     daemon->connections++;
     on_readable(connection->poll, 0, UV_READABLE);
 }

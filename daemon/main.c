@@ -22,7 +22,8 @@ static void on_signal(uv_signal_t *handle, int signal) {
 
 static void stop_if_idle(uv_prepare_t *handle) {
     had_client |= state.connections > 0;
-    if (had_client && state.connections == 0 && state.sessions->len == 0 && pfx_recorder_is_idle(state.recorder))
+    if (had_client && state.connections == 0 && state.sessions->len == 0 &&
+        pfx_recorder_is_idle(state.recorder))
         uv_stop(handle->loop);
 }
 
@@ -94,7 +95,8 @@ static bool serve(bool is_private, GError **error) {
 int main(int argc, char **argv) {
     gboolean is_private = FALSE, version = FALSE;
     const GOptionEntry entries[] = {
-        { "private", 0, 0, G_OPTION_ARG_NONE, &is_private, "Serve profixctl, and leave when idle", NULL },
+        { "private", 0, 0, G_OPTION_ARG_NONE, &is_private, "Serve profixctl, and leave when idle",
+          NULL },
         { "version", 0, 0, G_OPTION_ARG_NONE, &version, "Print the version", NULL },
         { 0 },
     };
@@ -102,8 +104,9 @@ int main(int argc, char **argv) {
     g_autoptr(GError) error = NULL;
 
     setlocale(LC_CTYPE, "");
-    g_option_context_set_summary(options, "Samples and optimises registered processes. Stays in the foreground.\n"
-                                          "PROFIX_SOCKET and PROFIX_STATE_DIR say where to listen and to store.");
+    g_option_context_set_summary(
+        options, "Samples and optimises registered processes. Stays in the foreground.\n"
+                 "PROFIX_SOCKET and PROFIX_STATE_DIR say where to listen and to store.");
     g_option_context_add_main_entries(options, entries, NULL);
     if (g_option_context_parse(options, &argc, &argv, &error) && argc > 1)
         pfx_fail(&error, "unexpected argument '%s'", argv[1]);

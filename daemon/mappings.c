@@ -45,21 +45,23 @@ static int open_if_mapped(int proc_dir, const char *path, const Mapping *mapping
     g_autofree char *again = g_strdup_printf("/proc/self/fd/%d", place);
     struct stat status;
 
-    if (place < 0 || fstat(place, &status) < 0 || !S_ISREG(status.st_mode) || status.st_ino != mapping->inode)
+    if (place < 0 || fstat(place, &status) < 0 || !S_ISREG(status.st_mode) ||
+        status.st_ino != mapping->inode)
         return -1;
     return open(again, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 }
 
 static PfxFile *open_file(int proc_dir, uid_t owner, const Mapping *mapping, const char *path) {
     g_autofree char *name = g_path_get_basename(*path ? path : "[anonymous]");
-    g_autofree char *by_address =
-        g_strdup_printf("map_files/%" PRIx64 "-%" PRIx64, mapping->start, mapping->start + mapping->size);
+    g_autofree char *by_address = g_strdup_printf("map_files/%" PRIx64 "-%" PRIx64, mapping->start,
+                                                  mapping->start + mapping->size);
     g_autofree char *by_path = g_strconcat("root", path, NULL);
     int fd = -1;
 
     if (g_str_has_suffix(name, " (deleted)"))
         name[strlen(name) - strlen(" (deleted)")] = '\0';
-    /* map_files takes privilege. A path is the owner's to redirect, so it serves only our own user. */
+    /* map_files takes privilege. A path is the owner's to redirect, so it serves only our own user.
+     */
     if (mapping->inode && (fd = open_if_mapped(proc_dir, by_address, mapping)) < 0 &&
         (fd = open_if_mapped(proc_dir, "exe", mapping)) < 0 && owner == geteuid())
         fd = open_if_mapped(proc_dir, by_path, mapping);
@@ -103,7 +105,8 @@ static const PfxGeneratedCode *find_generated(const GPtrArray *generated, const 
 
 static bool lost_a_file(const GArray *before, const GArray *now) {
     for (guint i = 0; i < before->len; i++) {
-        const Mapping *old = &g_array_index(before, Mapping, i), *current = pfx_range_at(now, old->start);
+        const Mapping *old = &g_array_index(before, Mapping, i),
+                      *current = pfx_range_at(now, old->start);
 
         if (!current || !is_same_file(old, current))
             return true;
@@ -111,7 +114,8 @@ static bool lost_a_file(const GArray *before, const GArray *now) {
     return false;
 }
 
-void pfx_mappings_refresh(PfxMappings *mappings, int proc_dir, uid_t owner, const GPtrArray *generated) {
+void pfx_mappings_refresh(PfxMappings *mappings, int proc_dir, uid_t owner,
+                          const GPtrArray *generated) {
     int fd = openat(proc_dir, "maps", O_RDONLY | O_CLOEXEC);
     FILE *maps = fd >= 0 ? fdopen(fd, "r") : NULL;
     g_autoptr(GArray) list = new_list();
@@ -128,8 +132,10 @@ void pfx_mappings_refresh(PfxMappings *mappings, int proc_dir, uid_t owner, cons
             continue;
         bool is_ours = g_str_has_prefix(path, "/memfd:" PFX_CODE_MEMFD);
         mapping.generated = is_ours ? find_generated(generated, &mapping) : NULL;
-        if (!(mapping.file = known_file(mappings->now, &mapping)) && !(mapping.file = known_file(list, &mapping)))
-            mapping.file = is_ours ? pfx_file_placeholder("[generated]") : open_file(proc_dir, owner, &mapping, path);
+        if (!(mapping.file = known_file(mappings->now, &mapping)) &&
+            !(mapping.file = known_file(list, &mapping)))
+            mapping.file = is_ours ? pfx_file_placeholder("[generated]")
+                                   : open_file(proc_dir, owner, &mapping, path);
         g_array_append_val(list, mapping);
     }
     fclose(maps);
@@ -148,10 +154,12 @@ bool pfx_mappings_resolve(const PfxMappings *mappings, uint64_t address, PfxStac
     if (!mapping && !(mapping = pfx_range_at(mappings->before, address)))
         return false;
     uint64_t offset = mapping->offset + (address - mapping->start);
-    const PfxPlacement *placement = mapping->generated ? pfx_range_at(mapping->generated->placements, offset) : NULL;
+    const PfxPlacement *placement =
+        mapping->generated ? pfx_range_at(mapping->generated->placements, offset) : NULL;
 
     if (placement)
-        *frame = (PfxStackFrame){ mapping->generated->object, placement->object_offset + (offset - placement->image_offset) };
+        *frame = (PfxStackFrame){ mapping->generated->object,
+                                  placement->object_offset + (offset - placement->image_offset) };
     else
         *frame = (PfxStackFrame){ mapping->file, mapping->file->fd >= 0 ? offset : 0 };
     return true;
@@ -160,10 +168,12 @@ bool pfx_mappings_resolve(const PfxMappings *mappings, uint64_t address, PfxStac
 PfxFile *pfx_mappings_executable(const PfxMappings *mappings, int proc_dir) {
     struct stat executable;
 
-    for (guint i = 0; fstatat(proc_dir, "exe", &executable, 0) == 0 && i < mappings->now->len; i++) {
+    for (guint i = 0; fstatat(proc_dir, "exe", &executable, 0) == 0 && i < mappings->now->len;
+         i++) {
         PfxFile *file = g_array_index(mappings->now, Mapping, i).file;
 
-        if (file->fd >= 0 && file->opened.st_ino == executable.st_ino && file->opened.st_dev == executable.st_dev)
+        if (file->fd >= 0 && file->opened.st_ino == executable.st_ino &&
+            file->opened.st_dev == executable.st_dev)
             return file;
     }
     return NULL;

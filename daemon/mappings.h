@@ -23,7 +23,8 @@ void pfx_mappings_free(PfxMappings *mappings);
 
 /* Reads the executable mappings from @proc_dir and opens their files. @generated holds
  * PfxGeneratedCode, which must outlive the mappings. A process that has ended keeps what it had. */
-void pfx_mappings_refresh(PfxMappings *mappings, int proc_dir, uid_t owner, const GPtrArray *generated);
+void pfx_mappings_refresh(PfxMappings *mappings, int proc_dir, uid_t owner,
+                          const GPtrArray *generated);
 
 /* Falls back on the mappings before the last change, for samples from before an exec or dlclose. */
 bool pfx_mappings_resolve(const PfxMappings *mappings, uint64_t address, PfxStackFrame *frame);

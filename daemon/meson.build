@@ -10,7 +10,7 @@ daemon_libraries = [store, dependency('libuv'), dependency('libbpf'),
                     dependency('libperf', include_type: 'system')]
 daemon = declare_dependency(
   link_with: static_library('daemon',
-    'connection.c', 'mappings.c', 'process.c', 'queries.c', 'recorder.c', 'server.c', 'session.c',
+    'connection.c', 'family.c', 'mappings.c', 'process.c', 'queries.c', 'recorder.c', 'server.c', 'session.c',
     'workers.c',
     'sampler/bpf.c', 'sampler/ring.c', 'sampler/sampler.c',
     'tuner/agent.c', 'tuner/builder.c', 'tuner/counters.c', 'tuner/hotspots.c', 'tuner/trial.c', 'tuner/tuner.c',

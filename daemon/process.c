@@ -34,8 +34,10 @@ bool pfx_process_is_owned(const PfxProcess *process) {
     g_autofree char *status = read_proc(process->pid, "status");
     g_autofree char *all_ids = g_strdup_printf("%1$u\t%1$u\t%1$u\t", process->owner);
 
-    return maps.st_uid == process->owner && g_str_has_prefix(status_field(status, "\nUid:\t"), all_ids) &&
-           (process->owner == geteuid() || g_ascii_strtoull(status_field(status, "\nCapPrm:"), NULL, 16) == 0);
+    return maps.st_uid == process->owner &&
+           g_str_has_prefix(status_field(status, "\nUid:\t"), all_ids) &&
+           (process->owner == geteuid() ||
+            g_ascii_strtoull(status_field(status, "\nCapPrm:"), NULL, 16) == 0);
 }
 
 PfxProcess *pfx_process_open(pid_t pid, uid_t owner, GError **error) {
@@ -43,7 +45,8 @@ PfxProcess *pfx_process_open(pid_t pid, uid_t owner, GError **error) {
     g_autofree char *path = g_strdup_printf("/proc/%d", pid);
 
     *process = (PfxProcess){ pid, owner, pidfd_open(pid, 0), -1, .mappings = pfx_mappings_new() };
-    if (process->pidfd < 0 || (process->proc_dir = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0) {
+    if (process->pidfd < 0 ||
+        (process->proc_dir = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0) {
         pfx_fail_errno(error, errno == EMFILE ? EMFILE : ESRCH, "cannot follow process %d", pid);
         return NULL;
     }
@@ -66,6 +69,30 @@ void pfx_process_free(PfxProcess *process) {
     pfx_mappings_free(process->mappings);
     g_free(process->program);
     g_free(process);
+}
+
+static void append_id(GArray *ids, const char *text) {
+    pid_t id = (pid_t)g_ascii_strtoll(text, NULL, 10);
+
+    if (id > 0)
+        g_array_append_val(ids, id);
+}
+
+void pfx_process_list_threads(const PfxProcess *process, GArray *threads) {
+    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d/task", process->proc_dir);
+    g_autoptr(GDir) tasks = g_dir_open(path, 0, NULL);
+
+    for (const char *name; tasks && (name = g_dir_read_name(tasks));)
+        append_id(threads, name);
+}
+
+void pfx_thread_list_children(pid_t thread, GArray *children) {
+    g_autofree char *name = g_strdup_printf("task/%d/children", thread);
+    g_autofree char *text = read_proc(thread, name);
+    g_auto(GStrv) words = g_strsplit(text ? text : "", " ", -1);
+
+    for (char **word = words; *word; word++)
+        append_id(children, *word);
 }
 
 static uint64_t read_clock(clockid_t clock) {

@@ -19,7 +19,7 @@ typedef struct {
     uv_poll_t *exit_watch;
     uint64_t refreshed_in_drain;
     bool paused;
-    bool detached; /* Its samples still arrive while relatives are profiled, and are dropped. */
+    bool detached;   /* Its samples still arrive while relatives are profiled, and are dropped. */
     PfxTuner *tuner; /* While it accepts code. */
 } PfxProcess;
 
@@ -30,6 +30,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(PfxProcess, pfx_process_free)
 
 /* Whether it is still there and its owner's: it may have run a set-user-ID program since. */
 bool pfx_process_is_owned(const PfxProcess *process);
+
+/* Append pid_t values. */
+void pfx_process_list_threads(const PfxProcess *process, GArray *threads);
+void pfx_thread_list_children(pid_t thread, GArray *children);
 
 uint64_t pfx_process_cpu_ns(const PfxProcess *process);
 char *pfx_process_file_name(const PfxProcess *process);

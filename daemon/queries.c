@@ -32,7 +32,8 @@ static json_t *live_processes(const PfxDaemon *daemon, const json_t *program) {
 
     g_hash_table_iter_init(&iterator, daemon->processes);
     while (g_hash_table_iter_next(&iterator, NULL, (void **)&process))
-        if (!process->detached && process->owner == json_integer_value(json_object_get(program, "owner")) &&
+        if (!process->detached &&
+            process->owner == json_integer_value(json_object_get(program, "owner")) &&
             g_str_equal(process->program, json_string_value(json_object_get(program, "name"))))
             json_array_append_new(processes, json_pack("{s:i,s:s}", "pid", process->pid, "activity",
                                                        pfx_tuner_activity(process)));
@@ -51,11 +52,13 @@ static void on_status(void *data, const GError *failure) {
     size_t index;
 
     json_array_foreach(request->programs, index, program)
-        json_object_set_new(program, "processes", live_processes(request->connection->daemon, program));
+        json_object_set_new(program, "processes",
+                            live_processes(request->connection->daemon, program));
     if (!failure) {
         g_autoptr(json_t) all = json_pack("{s:O}", "programs", request->programs);
 
-        pfx_connection_reply_json(request->connection, *request->name ? json_array_get(request->programs, 0) : all);
+        pfx_connection_reply_json(request->connection,
+                                  *request->name ? json_array_get(request->programs, 0) : all);
     }
     finish(request, failure ? failure->message : NULL);
 }
@@ -66,7 +69,8 @@ static bool read_evidence(PfxStore *store, void *data, GError **error) {
     uint64_t now = g_get_real_time() / G_USEC_PER_SEC;
     int64_t since = query->since_seconds ? (int64_t)(now - MIN(query->since_seconds, now)) : 0;
 
-    if (!pfx_store_load(store, &request->program, since, NULL, request->job, &request->files, error))
+    if (!pfx_store_load(store, &request->program, since, NULL, request->job, &request->files,
+                        error))
         return false;
     return request->job->n_evidence > 0 || query->kind == PFX__QUERY__KIND__TOP ||
            pfx_fail(error, "'%s' has no samples%s", request->name, since ? " in that period" : "");
@@ -90,8 +94,8 @@ static void on_evidence(void *data, const GError *failure) {
     if (failure)
         finish(request, failure->message);
     else
-        pfx_workers_run(request->connection->daemon->workers, g_steal_pointer(&request->job), &request->files,
-                        on_result, request);
+        pfx_workers_run(request->connection->daemon->workers, g_steal_pointer(&request->job),
+                        &request->files, on_result, request);
 }
 
 void pfx_answer_query(PfxConnection *connection, const Pfx__Query *query) {
@@ -107,7 +111,9 @@ void pfx_answer_query(PfxConnection *connection, const Pfx__Query *query) {
     Request *request = g_new0(Request, 1);
     request->connection = g_rc_box_acquire(connection);
     request->name = g_utf8_make_valid(query->name, -1);
-    request->program = (PfxProgramQuery){ request->name, caller == 0 && !query->has_owner ? PFX_ANY_OWNER : owner, caller };
+    request->program =
+        (PfxProgramQuery){ request->name, caller == 0 && !query->has_owner ? PFX_ANY_OWNER : owner,
+                           caller };
     request->job = pfx_message_new(&pfx__job__descriptor);
     request->job->task_case = PFX__JOB__TASK_QUERY;
     request->job->query = pfx_message_copy(query);

@@ -1,6 +1,10 @@
 #include "daemon/recorder.h"
 
-enum { FLUSH_INTERVAL_MS = 10 * 1000, EXPIRY_INTERVAL_MS = 3600 * 1000, FIRST_EXPIRY_MS = 30 * 1000 };
+enum {
+    FLUSH_INTERVAL_MS = 10 * 1000,
+    EXPIRY_INTERVAL_MS = 3600 * 1000,
+    FIRST_EXPIRY_MS = 30 * 1000
+};
 
 struct PfxRecorder {
     PfxStore *store;
@@ -40,7 +44,8 @@ static void finish_tasks(uv_async_t *wake) {
 
 static void submit(PfxRecorder *recorder, PfxStoreWork *work, PfxStoreDone *done, void *data) {
     recorder->tasks++;
-    g_thread_pool_push(recorder->thread, g_memdup2(&(Task){ work, done, data, NULL }, sizeof(Task)), NULL);
+    g_thread_pool_push(recorder->thread, g_memdup2(&(Task){ work, done, data, NULL }, sizeof(Task)),
+                       NULL);
 }
 
 static bool write_batch(PfxStore *store, void *batch, GError **error) {
@@ -80,7 +85,8 @@ PfxBatch *pfx_recorder_batch(PfxRecorder *recorder, uid_t owner, const char *pro
     PfxBatch *batch = g_hash_table_lookup(recorder->batches, key);
 
     if (!batch)
-        g_hash_table_insert(recorder->batches, g_steal_pointer(&key), batch = pfx_batch_new(owner, program));
+        g_hash_table_insert(recorder->batches, g_steal_pointer(&key),
+                            batch = pfx_batch_new(owner, program));
     return batch;
 }
 

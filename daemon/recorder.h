@@ -12,7 +12,8 @@ bool pfx_recorder_is_idle(const PfxRecorder *recorder);
 PfxBatch *pfx_recorder_batch(PfxRecorder *recorder, uid_t owner, const char *program);
 void pfx_recorder_flush(PfxRecorder *recorder);
 
-/* Flushes, runs @work on the store's thread, then @done on the loop. @failure is NULL on success. */
+/* Flushes, runs @work on the store's thread, then @done on the loop. @failure is NULL on success.
+ */
 typedef bool PfxStoreWork(PfxStore *store, void *data, GError **error);
 typedef void PfxStoreDone(void *data, const GError *failure);
 void pfx_recorder_run(PfxRecorder *recorder, PfxStoreWork *work, PfxStoreDone *done, void *data);

@@ -12,7 +12,8 @@
 enum { ACCEPT_PAUSE_MS = 100 };
 
 static bool check_name(const char *name, GError **error) {
-    return strlen(name) <= PFX_MAX_NAME || pfx_fail(error, "a name has at most %d bytes", PFX_MAX_NAME);
+    return strlen(name) <= PFX_MAX_NAME ||
+           pfx_fail(error, "a name has at most %d bytes", PFX_MAX_NAME);
 }
 
 static bool on_hello(PfxConnection *connection, const Pfx__Hello *hello, GError **error) {
@@ -20,12 +21,14 @@ static bool on_hello(PfxConnection *connection, const Pfx__Hello *hello, GError 
     PfxProcess *process;
 
     if (!check_name(hello->name, error) ||
-        !(process = pfx_follow_process(connection->daemon, peer->pid, peer->uid, false, false, error)))
+        !(process =
+              pfx_follow_process(connection->daemon, peer->pid, peer->uid, false, false, error)))
         return false;
     if (process->detached)
         return true;
     if (process->owner == peer->uid) /* A user does not choose names in root's profiles. */
-        pfx_name_process(process, hello->name, hello->name_is_chosen ? PFX_NAMED_BY_PROGRAM : PFX_NAMED_AFTER_FILE);
+        pfx_name_process(process, hello->name,
+                         hello->name_is_chosen ? PFX_NAMED_BY_PROGRAM : PFX_NAMED_AFTER_FILE);
     pfx_pause_process(process, hello->paused);
     pfx_refresh_process(process);
     if (hello->accepts_code)
@@ -37,22 +40,25 @@ static bool may_steer(const PfxConnection *connection, const PfxProcess *process
     return connection->peer.uid == 0 || connection->peer.uid == process->owner;
 }
 
-static bool on_attach(PfxConnection *connection, const Pfx__Attach *attach, json_t **answer, GError **error) {
+static bool on_attach(PfxConnection *connection, const Pfx__Attach *attach, json_t **answer,
+                      GError **error) {
     pid_t pid = attach->from_exec ? connection->peer.pid : attach->pid;
     PfxProcess *process = g_hash_table_lookup(connection->daemon->processes, &pid);
 
-    if (process && !process->detached && !may_steer(connection, process))
-        return pfx_fail(error, "process %d is being profiled by another user", pid);
     bool starts_afresh = !process || process->detached || attach->from_exec;
+
+    if (!starts_afresh && !may_steer(connection, process))
+        return pfx_fail(error, "process %d is being profiled by another user", pid);
     if (!check_name(attach->name, error) ||
-        (starts_afresh && !(process = pfx_follow_process(connection->daemon, pid, connection->peer.uid, true,
-                                                         attach->from_exec, error))))
+        !(process = pfx_follow_process(connection->daemon, pid, connection->peer.uid, starts_afresh,
+                                       attach->from_exec, error)))
         return false;
     if (starts_afresh) {
         process->session->no_jit = attach->no_jit;
         process->session->no_bursts = attach->no_bursts;
     }
-    pfx_name_process(process, attach->name, attach->name_is_chosen ? PFX_NAMED_BY_OPERATOR : PFX_NAMED_AFTER_COMMAND);
+    pfx_name_process(process, attach->name,
+                     attach->name_is_chosen ? PFX_NAMED_BY_OPERATOR : PFX_NAMED_AFTER_COMMAND);
     *answer = json_pack("{s:o,s:i}", "name", pfx_json_text(process->program), "pid", pid);
     return true;
 }
@@ -63,15 +69,18 @@ static gboolean matches_detach(void *pid, void *value, void *data) {
     const Pfx__Detach *detach = request[1];
 
     return !process->detached && may_steer(request[0], process) &&
-           (detach->pid ? detach->pid == process->pid : g_str_equal(detach->name, process->program));
+           (detach->pid ? detach->pid == process->pid
+                        : g_str_equal(detach->name, process->program));
 }
 
-static bool on_detach(PfxConnection *connection, const Pfx__Detach *detach, json_t **answer, GError **error) {
+static bool on_detach(PfxConnection *connection, const Pfx__Detach *detach, json_t **answer,
+                      GError **error) {
     void *request[] = { connection, (void *)detach };
     g_autoptr(json_t) pids = json_array();
 
     pfx_drain_sessions(connection->daemon); /* To learn of children. */
-    for (PfxProcess *process; (process = g_hash_table_find(connection->daemon->processes, matches_detach, request));) {
+    for (PfxProcess *process;
+         (process = g_hash_table_find(connection->daemon->processes, matches_detach, request));) {
         json_array_append_new(pids, json_integer(process->pid));
         pfx_detach_process(process);
     }
@@ -155,7 +164,8 @@ int pfx_server_listen(const char *path, GError **error) {
 
     if (length >= 0 && path[0] != '@')
         make_room(path);
-    bool ok = length >= 0 && fd >= 0 && bind(fd, (struct sockaddr *)&address, length) == 0 && listen(fd, SOMAXCONN) == 0;
+    bool ok = length >= 0 && fd >= 0 && bind(fd, (struct sockaddr *)&address, length) == 0 &&
+              listen(fd, SOMAXCONN) == 0;
     int code = length < 0 ? -length : errno;
 
     umask(mask);

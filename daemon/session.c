@@ -1,5 +1,6 @@
 #include "daemon/session.h"
 
+#include "daemon/family.h"
 #include "daemon/recorder.h"
 #include "daemon/tuner/tuner.h"
 
@@ -22,7 +23,8 @@ PfxBatch *pfx_process_batch(const PfxProcess *process) {
 void pfx_refresh_process(PfxProcess *process) {
     process->refreshed_in_drain = process->session->drains;
     if (pfx_process_is_owned(process))
-        pfx_mappings_refresh(process->mappings, process->proc_dir, process->owner, process->session->generated);
+        pfx_mappings_refresh(process->mappings, process->proc_dir, process->owner,
+                             process->session->generated);
 }
 
 static void on_process_exit(uv_poll_t *watch, int status, int events);
@@ -55,7 +57,8 @@ static void record_sample(const PfxSample *sample, void *data) {
            pfx_mappings_resolve(process->mappings, sample->addresses[depth], &frames[depth]))
         depth++;
     pfx_batch_add_stack(batch_of(session, process ? process->program : session->program), frames,
-                        MAX(depth, 1), depth < sample->depth || depth == PFX_MAX_STACK, sample->count);
+                        MAX(depth, 1), depth < sample->depth || depth == PFX_MAX_STACK,
+                        sample->count);
     if (process && process->tuner)
         pfx_tuner_sample(process->tuner, &frames[0], sample->count);
 }
@@ -162,11 +165,14 @@ static PfxSession *covering_session(const PfxDaemon *daemon, pid_t pid, uid_t ow
     uint64_t start;
     pid_t parent;
 
-    for (int i = 0; i < MAX_ANCESTORS && pfx_process_lineage(pid, &parent, &start); i++, pid = parent) {
+    for (int i = 0; i < MAX_ANCESTORS && pfx_process_lineage(pid, &parent, &start);
+         i++, pid = parent) {
         const PfxProcess *ancestor = g_hash_table_lookup(daemon->processes, &parent);
 
         if (ancestor)
-            return ancestor->owner == owner && start >= ancestor->session->started ? ancestor->session : NULL;
+            return ancestor->owner == owner && start >= ancestor->session->started
+                       ? ancestor->session
+                       : NULL;
     }
     return NULL;
 }
@@ -184,14 +190,12 @@ PfxProcess *pfx_follow_process(PfxDaemon *daemon, pid_t pid, uid_t owner, bool o
     if (session)
         return adopt(session, g_steal_pointer(&process));
 
-    PfxSampler *sampler = pfx_sampler_open(pid, from_exec, error);
+    g_autoptr(GPtrArray) descendants =
+        g_ptr_array_new_with_free_func((GDestroyNotify)pfx_process_free);
+    PfxSampler *sampler =
+        pfx_sample_family(process, daemon->processes, from_exec, descendants, error);
     if (!sampler)
         return NULL;
-    if (!pfx_process_is_owned(process)) { /* It changed while the events were being opened. */
-        sampler->free(sampler);
-        pfx_fail(error, "process %d has ended", pid);
-        return NULL;
-    }
     if (known) {
         session = known->session;
         drain(session);
@@ -199,9 +203,11 @@ PfxProcess *pfx_follow_process(PfxDaemon *daemon, pid_t pid, uid_t owner, bool o
         end_if_empty(session);
     }
     session = session_new(daemon, owner, sampler);
-    adopt(session, process);
+    pfx_mappings_refresh(process->mappings, process->proc_dir, owner, session->generated);
     session->program = pfx_process_file_name(process);
-    process->program = g_strdup(session->program);
+    adopt(session, process);
+    while (descendants->len > 0)
+        adopt(session, g_ptr_array_steal_index_fast(descendants, 0));
     return g_steal_pointer(&process);
 }
 
@@ -214,6 +220,15 @@ void pfx_name_process(PfxProcess *process, const char *name, PfxNameSource sourc
     process->program = g_utf8_make_valid(name, -1);
     if (session->processes->pdata[0] != process)
         return;
+    for (guint i = 1; i < session->processes->len;
+         i++) { /* Relatives without a name of their own. */
+        PfxProcess *other = session->processes->pdata[i];
+
+        if (g_str_equal(other->program, session->program)) {
+            g_free(other->program);
+            other->program = g_strdup(process->program);
+        }
+    }
     g_free(session->program);
     session->program = g_strdup(process->program);
     session->name_source = source;

@@ -19,7 +19,7 @@ struct PfxSession {
     bool no_jit, no_bursts;
 
     PfxSampler *sampler;
-    uint64_t started;    /* In clock ticks. */
+    uint64_t started; /* In clock ticks. */
     GPtrArray *processes;
     GPtrArray *generated; /* PfxGeneratedCode, which forked processes share. */
     PfxFile *nowhere;

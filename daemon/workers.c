@@ -7,7 +7,12 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { TIME_LIMIT_MS = 20 * 60 * 1000, MAX_RESULT_BYTES = 512 << 20, QUICK_JOBS = 4, COMPILE_NICENESS = 10 };
+enum {
+    TIME_LIMIT_MS = 20 * 60 * 1000,
+    MAX_RESULT_BYTES = 512 << 20,
+    QUICK_JOBS = 4,
+    COMPILE_NICENESS = 10
+};
 
 /* Compiles wait in a lane of their own, so that they never hold up a query. */
 typedef struct {
@@ -41,10 +46,11 @@ static void on_closed(uv_handle_t *process) {
     ProtobufCMessage *message = NULL;
     Lane *lane = run->lane;
 
-    if (run->failure ||
-        pfx_wire_receive(run->socket, &pfx__result__descriptor, MAX_RESULT_BYTES, &message, NULL) < 0) {
+    if (run->failure || pfx_wire_receive(run->socket, &pfx__result__descriptor, MAX_RESULT_BYTES,
+                                         &message, NULL) < 0) {
         message = pfx_message_new(&pfx__result__descriptor);
-        ((Pfx__Result *)message)->error = g_strdup(run->failure ? run->failure->message : "the worker gave no answer");
+        ((Pfx__Result *)message)->error =
+            g_strdup(run->failure ? run->failure->message : "the worker gave no answer");
     }
     g_queue_remove(&lane->running, run);
     run->done((Pfx__Result *)message, run->data);
@@ -98,7 +104,8 @@ static void start(Run *run) {
     g_clear_pointer(&run->job, pfx_message_free);
 
     if (!run->failure && (result < 0 || spawned < 0))
-        pfx_fail_errno(&run->failure, -(result < 0 ? result : spawned), "cannot start %s", run->workers->path);
+        pfx_fail_errno(&run->failure, -(result < 0 ? result : spawned), "cannot start %s",
+                       run->workers->path);
     if (spawned < 0) {
         uv_close((uv_handle_t *)&run->process, on_closed);
         return;
@@ -115,7 +122,8 @@ static void start_waiting(Lane *lane) {
     }
 }
 
-void pfx_workers_run(PfxWorkers *workers, Pfx__Job *job, PfxFds *files, PfxWorkerDone *done, void *data) {
+void pfx_workers_run(PfxWorkers *workers, Pfx__Job *job, PfxFds *files, PfxWorkerDone *done,
+                     void *data) {
     Run *run = g_new(Run, 1);
     Lane *lane = job->task_case == PFX__JOB__TASK_COMPILE ? &workers->compiles : &workers->quick;
 
@@ -143,7 +151,8 @@ static char **worker_environment(void) {
     g_autoptr(GStrvBuilder) kept = g_strv_builder_new();
 
     for (char **variable = environ; *variable; variable++)
-        if (g_str_has_prefix(*variable, "LD_LIBRARY_PATH=") || g_str_has_prefix(*variable, "OPENBLAS_"))
+        if (g_str_has_prefix(*variable, "LD_LIBRARY_PATH=") ||
+            g_str_has_prefix(*variable, "OPENBLAS_"))
             g_strv_builder_add(kept, *variable);
     g_strv_builder_add(kept, "OPENBLAS_NUM_THREADS=1");
     return g_strv_builder_end(kept);

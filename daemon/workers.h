@@ -9,7 +9,8 @@ PfxWorkers *pfx_workers_new(void);
 typedef void PfxWorkerDone(Pfx__Result *result, void *data);
 
 /* Takes over @job and @files, which may be NULL. Calls @done exactly once. */
-void pfx_workers_run(PfxWorkers *workers, Pfx__Job *job, PfxFds *files, PfxWorkerDone *done, void *data);
+void pfx_workers_run(PfxWorkers *workers, Pfx__Job *job, PfxFds *files, PfxWorkerDone *done,
+                     void *data);
 
 /* Makes the jobs with this @data fail soon. */
 void pfx_workers_cancel(PfxWorkers *workers, const void *data);

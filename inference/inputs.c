@@ -21,8 +21,9 @@ static float squash_ratio(double part, double whole) {
 
 float *pfx_features(const PfxGraph *graph, const PfxBlockSamples *samples) {
     uint32_t count = graph->block_count;
-    float *features = g_new(float, (size_t)count * PFX_FEATURES), *out = features;
-    g_autofree uint32_t *successors = g_new0(uint32_t, count), *predecessors = g_new0(uint32_t, count);
+    float *features = g_new(float, (size_t)count *PFX_FEATURES), *out = features;
+    g_autofree uint32_t *successors = g_new0(uint32_t, count),
+                        *predecessors = g_new0(uint32_t, count);
     double mass = pfx_sample_mass(graph, samples), peak_density = 1e-9, static_work = 1e-9;
 
     for (guint i = 0; i < graph->edges->len; i++) {
@@ -31,7 +32,8 @@ float *pfx_features(const PfxGraph *graph, const PfxBlockSamples *samples) {
     }
     for (uint32_t i = 0; i < count; i++) {
         peak_density = MAX(peak_density, samples[i].density);
-        static_work += graph->blocks[i].static_frequency * (float)graph->blocks[i].operations[PFX_OP_ANY];
+        static_work +=
+            graph->blocks[i].static_frequency * (float)graph->blocks[i].operations[PFX_OP_ANY];
     }
 
     for (uint32_t i = 0; i < count; i++) {

@@ -34,8 +34,8 @@ static const float *find_tensor(const Tensors *tensors, const char *layer, const
     json_int_t start, end;
     const char *type;
 
-    if (json_unpack(tensors->header, "{s:{s:s,s:[II]}}", name, "dtype", &type, "data_offsets", &start,
-                    &end) != 0 ||
+    if (json_unpack(tensors->header, "{s:{s:s,s:[II]}}", name, "dtype", &type, "data_offsets",
+                    &start, &end) != 0 ||
         !g_str_equal(type, "F32") || start < 0 || start > end || (size_t)end > tensors->size ||
         (size_t)(end - start) != length * sizeof(float) ||
         (uintptr_t)(tensors->data + start) % sizeof(float) != 0)
@@ -106,8 +106,8 @@ void pfx_model_free(PfxModel *model) {
 static void add_linear(const Linear *linear, const float *in, float *out, size_t rows) {
     for (size_t row = 0; row < rows; row++)
         cblas_saxpy(linear->outputs, 1, linear->bias, 1, out + row * linear->outputs, 1);
-    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, (int)rows, linear->outputs, linear->inputs, 1,
-                in, linear->inputs, linear->weight, linear->inputs, 1, out, linear->outputs);
+    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, (int)rows, linear->outputs, linear->inputs,
+                1, in, linear->inputs, linear->weight, linear->inputs, 1, out, linear->outputs);
 }
 
 static float *apply_with_relu(const Linear *linear, const float *in, size_t rows) {
@@ -121,12 +121,13 @@ static float *apply_with_relu(const Linear *linear, const float *in, size_t rows
 
 static float *gather_views(const PfxGraph *graph, const float *state, int width) {
     size_t rows = graph->block_count;
-    float *views = g_new0(float, rows * VIEWS * width);
-    g_autofree float *degrees = g_new0(float, rows * VIEWS), *mean = g_new0(float, width);
+    float *views = g_new0(float, rows *VIEWS *width);
+    g_autofree float *degrees = g_new0(float, rows *VIEWS), *mean = g_new0(float, width);
 
     for (guint i = 0; i < graph->edges->len; i++) {
         PfxEdge edge = g_array_index(graph->edges, PfxEdge, i);
-        size_t into = (size_t)edge.to * VIEWS + PREDECESSORS, from = (size_t)edge.from * VIEWS + SUCCESSORS;
+        size_t into = (size_t)edge.to * VIEWS + PREDECESSORS,
+               from = (size_t)edge.from * VIEWS + SUCCESSORS;
 
         cblas_saxpy(width, 1, state + (size_t)edge.from * width, 1, views + into * width, 1);
         cblas_saxpy(width, 1, state + (size_t)edge.to * width, 1, views + from * width, 1);

@@ -57,7 +57,8 @@ static const char *unit_name(LLVMModuleRef module, unsigned *length) {
     return LLVMDIFileGetFilename(LLVMDIScopeGetFile(LLVMValueAsMetadata(unit)), length);
 }
 
-static void add_place(PfxCatalog *catalog, uint64_t location, PfxFunction *function, uint32_t block) {
+static void add_place(PfxCatalog *catalog, uint64_t location, PfxFunction *function,
+                      uint32_t block) {
     PfxPlace *first = g_hash_table_lookup(catalog->places, &location);
     const PfxPlace *latest = first && first->next ? first->next : first;
 
@@ -74,7 +75,8 @@ static void add_place(PfxCatalog *catalog, uint64_t location, PfxFunction *funct
 void pfx_index_places(PfxCatalog *catalog, PfxFunction *function, LLVMValueRef body) {
     unsigned unit_length = 0;
     /* Static functions in different files can share a name, and even a header. */
-    const char *unit = pfx_ir_is_local(body) ? unit_name(LLVMGetGlobalParent(body), &unit_length) : "";
+    const char *unit =
+        pfx_ir_is_local(body) ? unit_name(LLVMGetGlobalParent(body), &unit_length) : "";
     uint32_t number = 0;
 
     PFX_EACH_BLOCK(block, body) {
@@ -90,8 +92,9 @@ void pfx_index_places(PfxCatalog *catalog, PfxFunction *function, LLVMValueRef b
                 continue;
             for (; at; at = LLVMDILocationGetInlinedAt(at)) {
                 name = pfx_llvm_location_function(at, &length);
-                location = mix_frame(location, name, length, LLVMDILocationGetLine(at),
-                                     LLVMDILocationGetColumn(at), pfx_llvm_location_discriminator(at));
+                location =
+                    mix_frame(location, name, length, LLVMDILocationGetLine(at),
+                              LLVMDILocationGetColumn(at), pfx_llvm_location_discriminator(at));
             }
             if (!function->source_name)
                 function->source_name = g_strndup(name, length);
@@ -171,12 +174,13 @@ static void attribute_run(const PfxCodeRun *run, void *data) {
         attribution->previous = place;
         attribution->previous_copy = 0;
         for (size_t i = used; i < run->depth; i++)
-            attribution->previous_copy = mix_dwarf_frame(attribution->previous_copy, &run->frames[i]);
+            attribution->previous_copy =
+                mix_dwarf_frame(attribution->previous_copy, &run->frames[i]);
     }
     if (attribution->previous) {
         /* Unrolled code holds several executions of its block. */
-        float bytes = (float)run->size /
-                      (float)pfx_llvm_duplication_factor(run->frames[0].discriminator);
+        float bytes =
+            (float)run->size / (float)pfx_llvm_duplication_factor(run->frames[0].discriminator);
 
         add_to_copies(attribution, attribution->previous, attribution->previous_copy,
                       (float)samples, bytes, is_hot);
@@ -184,19 +188,23 @@ static void attribute_run(const PfxCodeRun *run, void *data) {
     }
 
     for (size_t outer = used; samples > 0 && outer < run->depth; outer += used)
-        for (place = find_place(attribution->catalog, run->frames + outer, run->depth - outer, &used);
+        for (place =
+                 find_place(attribution->catalog, run->frames + outer, run->depth - outer, &used);
              place; place = place->next)
             samples_at(place, is_hot)->inlined_samples += (float)samples;
 }
 
-static bool is_in_hot_symbol(PfxBinary *binary, uint64_t offset, const uint64_t *hot, size_t count) {
+static bool is_in_hot_symbol(PfxBinary *binary, uint64_t offset, const uint64_t *hot,
+                             size_t count) {
     const PfxElfSymbol *symbol = pfx_binary_function_at(binary, offset);
 
-    return symbol && count > 0 && bsearch(&symbol->offset, hot, count, sizeof *hot, pfx_compare_u64);
+    return symbol && count > 0 &&
+           bsearch(&symbol->offset, hot, count, sizeof *hot, pfx_compare_u64);
 }
 
-uint64_t pfx_attribute_samples(PfxCatalog *catalog, PfxBinary *binary, const Pfx__Evidence *evidence,
-                               const uint64_t *hot, size_t hot_count) {
+uint64_t pfx_attribute_samples(PfxCatalog *catalog, PfxBinary *binary,
+                               const Pfx__Evidence *evidence, const uint64_t *hot,
+                               size_t hot_count) {
     g_autofree uint64_t *addresses = g_new(uint64_t, evidence->n_offsets + 1);
     g_autofree uint64_t *samples = g_new(uint64_t, evidence->n_offsets + 1);
     g_autofree bool *is_hot = g_new(bool, evidence->n_offsets + 1);
@@ -212,7 +220,8 @@ uint64_t pfx_attribute_samples(PfxCatalog *catalog, PfxBinary *binary, const Pfx
             continue;
         addresses[attribution.count] = address;
         samples[attribution.count] = evidence->samples[i];
-        is_hot[attribution.count++] = evidence->origin || is_in_hot_symbol(binary, offset, hot, hot_count);
+        is_hot[attribution.count++] =
+            evidence->origin || is_in_hot_symbol(binary, offset, hot, hot_count);
     }
     pfx_walk_code(binary, addresses, attribution.count, attribute_run, &attribution);
 

@@ -8,5 +8,6 @@ void pfx_index_places(PfxCatalog *catalog, PfxFunction *function, LLVMValueRef b
 /* Adds @evidence from @binary, which is the catalog's own or was compiled from its IR, to the
  * functions' samples. @hot holds the sorted file offsets of hot symbols.
  * Returns how many samples found a block. */
-uint64_t pfx_attribute_samples(PfxCatalog *catalog, PfxBinary *binary, const Pfx__Evidence *evidence,
-                               const uint64_t *hot, size_t hot_count);
+uint64_t pfx_attribute_samples(PfxCatalog *catalog, PfxBinary *binary,
+                               const Pfx__Evidence *evidence, const uint64_t *hot,
+                               size_t hot_count);

@@ -19,7 +19,8 @@ bool pfx_has_records(PfxBinary *binary) {
 
 bool pfx_check_profilable(PfxBinary *binary, GError **error) {
     if (!pfx_has_records(binary))
-        return pfx_fail(error, "it holds no IR; build it with clang-%d -O2 $(profixctl flags --cflags)",
+        return pfx_fail(error,
+                        "it holds no IR; build it with clang-%d -O2 $(profixctl flags --cflags)",
                         PFX_LLVM_MAJOR);
     return pfx_binary_dwarf(binary) ||
            pfx_fail(error, "it has no line tables; do not strip it or build it with -g0");
@@ -101,6 +102,7 @@ static PfxSymbol *resolve(PfxCatalog *catalog, const PfxModule *module, LLVMValu
                                                      module->number, module->symbols->len);
         symbol->is_library_function =
             !is_private && LLVMIsAFunction(global) && pfx_llvm_is_library_function(global);
+        symbol->never_returns = LLVMIsAFunction(global) && pfx_ir_has_attribute(global, "noreturn");
         g_ptr_array_add(catalog->symbols, symbol);
         g_hash_table_insert(catalog->symbol_by_name, symbol->name, symbol);
     }
@@ -136,7 +138,8 @@ static void define(Reader *reader, PfxModule *module, PfxSymbol *symbol, LLVMVal
     }
     function->id = (uint64_t)module->number << 32 | module->symbols->len;
     function->module = module;
-    function->blocker = firmness == REPLACEABLE ? "it is weak, so another may stand in for it" : NULL;
+    function->blocker =
+        firmness == REPLACEABLE ? "it is weak, so another may stand in for it" : NULL;
     g_hash_table_insert(reader->definitions, symbol, GINT_TO_POINTER(firmness));
 }
 
@@ -190,7 +193,8 @@ static bool read_records(Reader *reader, PfxBinary *binary, GError **error) {
             return pfx_fail(error, "its embedded IR is damaged");
         if (header->version != PFX_RECORD_VERSION || header->llvm_major != PFX_LLVM_MAJOR)
             return pfx_fail(error, "its IR is format %u from LLVM %u; this Profix reads %d from %d",
-                            header->version, header->llvm_major, PFX_RECORD_VERSION, PFX_LLVM_MAJOR);
+                            header->version, header->llvm_major, PFX_RECORD_VERSION,
+                            PFX_LLVM_MAJOR);
 
         const PfxSlot *slots = (const PfxSlot *)(header + 1);
         PfxModule *module = g_new(PfxModule, 1);

@@ -14,6 +14,7 @@ typedef struct {
     uint64_t slots[PFX_SLOT_KINDS]; /* Link addresses, or 0. */
     PfxFunction *function;          /* Its body, if a module has one. */
     bool is_library_function;       /* The dynamic linker knows it by name. */
+    bool never_returns;
 } PfxSymbol;
 
 typedef struct {
@@ -42,7 +43,7 @@ struct PfxFunction {
     /* Evidence and what is made of it; NULL where there is none. */
     PfxBlockSamples *samples;
     const Pfx__FunctionCounts *bursts;
-    double *counts; /* Each block, then each select's true side. */
+    double *counts;     /* Each block, then each select's true side. */
     double value_scale; /* From the counts in @bursts to those in @counts; 0 if unused. */
     bool is_hot;        /* Sampled inside a hot symbol. */
 };

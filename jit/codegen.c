@@ -114,8 +114,9 @@ bool pfx_generate_code(PfxSession *session, LLVMModuleRef module, PfxRecipe reci
         if (recipe == PFX_RECIPE_OPTIMISED && !LLVMIsDeclaration(function))
             target_host(function, cpu, features);
 
-    LLVMTargetMachineRef machine = LLVMCreateTargetMachine(
-        target, LLVMGetTarget(module), "", "", recipes[recipe].level, LLVMRelocPIC, LLVMCodeModelSmall);
+    LLVMTargetMachineRef machine =
+        LLVMCreateTargetMachine(target, LLVMGetTarget(module), "", "", recipes[recipe].level,
+                                LLVMRelocPIC, LLVMCodeModelSmall);
     bool ok = verify(module, error) &&
               pfx_run_passes(session, module, recipes[recipe].passes, machine, error) &&
               emit(session, machine, module, elf, error);

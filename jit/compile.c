@@ -14,7 +14,8 @@
 #include <llvm-c/DebugInfo.h>
 #include <llvm-c/Linker.h>
 
-/* Appended to a recompiled function's name, this names the function that the program started with. */
+/* Appended to a recompiled function's name, this names the function that the program started with.
+ */
 #define ORIGINAL_SUFFIX ".profix.original"
 
 typedef struct {
@@ -37,19 +38,20 @@ static void set_reach(LLVMValueRef global, bool near) {
 }
 
 static void make_declaration(LLVMValueRef global) {
+    if (LLVMGetLinkage(global) == LLVMExternalWeakLinkage)
+        return;
     if (LLVMIsAFunction(global))
         pfx_llvm_delete_body(global);
     else
         LLVMSetInitializer(global, NULL);
-    if (LLVMGetLinkage(global) != LLVMExternalWeakLinkage)
-        LLVMSetLinkage(global, LLVMExternalLinkage);
+    LLVMSetLinkage(global, LLVMExternalLinkage);
 }
 
 /* Aliases and ifuncs cannot be declarations, so they give way to one. */
 static LLVMValueRef declare_in_place_of(LLVMModuleRef module, LLVMValueRef global) {
     LLVMTypeRef type = LLVMGlobalGetValueType(global);
-    LLVMValueRef declaration =
-        pfx_ir_is_code(global) ? LLVMAddFunction(module, "", type) : LLVMAddGlobal(module, type, "");
+    LLVMValueRef declaration = pfx_ir_is_code(global) ? LLVMAddFunction(module, "", type)
+                                                      : LLVMAddGlobal(module, type, "");
 
     LLVMReplaceAllUsesWith(global, declaration);
     pfx_llvm_erase(global);
@@ -81,8 +83,10 @@ static void call_accessor_for(LLVMModuleRef module, LLVMValueRef variable, const
 
 /* A constant keeps its initialiser for folding. It is copied only if the binary has no address for
  * it, or if it holds labels of a recompiled function. */
-static void strip_variable(LLVMValueRef variable, const PfxSymbol *symbol, GHashTable *kept_bodies) {
-    LLVMValueRef owner = LLVMGetInitializer(variable) ? pfx_label_owner(LLVMGetInitializer(variable)) : NULL;
+static void strip_variable(LLVMValueRef variable, const PfxSymbol *symbol,
+                           GHashTable *kept_bodies) {
+    LLVMValueRef owner =
+        LLVMGetInitializer(variable) ? pfx_label_owner(LLVMGetInitializer(variable)) : NULL;
 
     LLVMSetSection(variable, "");
     if (!pfx_is_known_constant(variable) || (owner && !g_hash_table_contains(kept_bodies, owner)))
@@ -125,7 +129,8 @@ static void bind_names(const Compilation *compilation, LLVMModuleRef ir, const P
         if (!module->symbols->pdata[i])
             continue;
         pfx_ir_rename(globals[i], "");
-        if (!LLVMIsDeclaration(globals[i]) || !g_hash_table_contains(global_of, module->symbols->pdata[i]))
+        if (!LLVMIsDeclaration(globals[i]) ||
+            !g_hash_table_contains(global_of, module->symbols->pdata[i]))
             g_hash_table_insert(global_of, module->symbols->pdata[i], globals[i]);
     }
     for (guint i = 0; i < module->symbols->len; i++) {
@@ -142,7 +147,8 @@ static void bind_names(const Compilation *compilation, LLVMModuleRef ir, const P
             if (LLVMIsAFunction(global) && !LLVMIsDeclaration(global))
                 LLVMSetLinkage(global, LLVMExternalLinkage);
             pfx_ir_rename(global, symbol->name);
-            set_reach(global, is_near(symbol) || pfx_region_has(compilation->region, symbol->function));
+            set_reach(global,
+                      is_near(symbol) || pfx_region_has(compilation->region, symbol->function));
         }
     }
 }
@@ -172,7 +178,8 @@ static LLVMModuleRef prepare_module(Compilation *compilation, const PfxModule *m
         if (pfx_region_has(compilation->region, pfx_module_function(module, i)))
             g_hash_table_add(kept_bodies, globals[i]);
     strip_module(ir, module, globals, kept_bodies);
-    if (!pfx_session_check(compilation->session, !pfx_llvm_materialize(ir), "cannot read IR", error))
+    if (!pfx_session_check(compilation->session, !pfx_llvm_materialize(ir), "cannot read IR",
+                           error))
         return NULL;
 
     if (compilation->profile)
@@ -185,8 +192,9 @@ static LLVMModuleRef prepare_module(Compilation *compilation, const PfxModule *m
 
 static bool link_in(PfxSession *session, LLVMModuleRef whole, LLVMModuleRef part, GError **error) {
     /* The others describe how the original was built, and may conflict. */
-    static const char *const flags[] = { "ProfileSummary", "Debug Info Version", "Dwarf Version",
-                                         "cf-protection-branch", "cf-protection-return", NULL };
+    static const char *const flags[] = { "ProfileSummary",       "Debug Info Version",
+                                         "Dwarf Version",        "cf-protection-branch",
+                                         "cf-protection-return", NULL };
 
     if (!part)
         return false;
@@ -206,7 +214,8 @@ static bool link_modules(Compilation *compilation, LLVMModuleRef whole, GError *
             !link_in(session, whole, prepare_module(compilation, module, error), error))
             return false;
     }
-    if (compilation->profile) /* Before the next step, after which no function has its address taken. */
+    if (compilation
+            ->profile) /* Before the next step, after which no function has its address taken. */
         return pfx_run_passes(session, whole, "pgo-icall-prom", NULL, error);
     return link_in(session, whole, pfx_counting_runtime(session, error), error);
 }
@@ -271,7 +280,8 @@ static bool add_import(const char *name, void *data, GError **error) {
     const Compilation *compilation = data;
     size_t suffix = g_str_has_suffix(name, ORIGINAL_SUFFIX) ? strlen(ORIGINAL_SUFFIX) : 0;
     g_autofree char *symbol_name = g_strndup(name, strlen(name) - suffix);
-    const PfxSymbol *symbol = g_hash_table_lookup(compilation->catalog->symbol_by_name, symbol_name);
+    const PfxSymbol *symbol =
+        g_hash_table_lookup(compilation->catalog->symbol_by_name, symbol_name);
     static const PfxSlotKind best_first[] = { PFX_SLOT_ADDRESS, PFX_SLOT_ACCESSOR, PFX_SLOT_POINTER,
                                               PFX_SLOT_CALL };
 
@@ -285,12 +295,15 @@ static bool add_import(const char *name, void *data, GError **error) {
         import->indirect = best_first[i] == PFX_SLOT_POINTER;
     }
     /* Names that the catalog lacks are helpers that the code generator chose. */
-    return import->address || !symbol || symbol->is_library_function ||
-           pfx_fail(error, "the binary has no address for %s", name);
+    if (import->address || !symbol || symbol->is_library_function)
+        return true;
+    import->stand_in = g_strdup("abort"); /* Never called; see pfx_check_function(). */
+    return symbol->never_returns || pfx_fail(error, "the binary has no address for %s", name);
 }
 
 static bool compile(Compilation *compilation, GError **error) {
-    LLVMModuleRef whole = LLVMModuleCreateWithNameInContext("profix", compilation->session->context);
+    LLVMModuleRef whole =
+        LLVMModuleCreateWithNameInContext("profix", compilation->session->context);
     Pfx__Object *object = compilation->object;
 
     if (!link_modules(compilation, whole, error))

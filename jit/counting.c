@@ -35,9 +35,9 @@ static void add_to_counter(const Counting *counting, uint32_t index, LLVMValueRe
     LLVMValueRef count = LLVMBuildLoad2(counting->builder, counting->i64, counter, "");
 
     LLVMSetVolatile(count, true);
-    LLVMSetVolatile(
-        LLVMBuildStore(counting->builder, LLVMBuildAdd(counting->builder, count, step, ""), counter),
-        true);
+    LLVMSetVolatile(LLVMBuildStore(counting->builder,
+                                   LLVMBuildAdd(counting->builder, count, step, ""), counter),
+                    true);
 }
 
 static void record_value(const Counting *counting, LLVMValueRef marker) {
@@ -52,10 +52,10 @@ static void record_value(const Counting *counting, LLVMValueRef marker) {
         return;
     if (!recorder)
         recorder = LLVMAddFunction(counting->module, name, type);
-    LLVMBuildCall2(counting->builder, type, recorder,
-                   (LLVMValueRef[]){ LLVMConstInt(counting->i64, site, false),
-                                     LLVMGetOperand(marker, 2) },
-                   2, "");
+    LLVMBuildCall2(
+        counting->builder, type, recorder,
+        (LLVMValueRef[]){ LLVMConstInt(counting->i64, site, false), LLVMGetOperand(marker, 2) }, 2,
+        "");
     PFX_APPEND(counting->counted, site_is_call, is_call);
 }
 
@@ -72,8 +72,8 @@ static LLVMValueRef insertion_point(LLVMBasicBlockRef block) {
 void pfx_count_function(Pfx__Object *object, const PfxFunction *function, LLVMValueRef body) {
     LLVMModuleRef module = LLVMGetGlobalParent(body);
     LLVMContextRef context = LLVMGetModuleContext(module);
-    Counting counting = { module, LLVMCreateBuilderInContext(context), LLVMInt8TypeInContext(context),
-                          LLVMInt64TypeInContext(context),
+    Counting counting = { module, LLVMCreateBuilderInContext(context),
+                          LLVMInt8TypeInContext(context), LLVMInt64TypeInContext(context),
                           pfx_message_new(&pfx__counted_function__descriptor) };
     Pfx__CountedFunction *counted = counting.counted;
     uint32_t block_number = 0, select_counter = LLVMCountBasicBlocks(body);

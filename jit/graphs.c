@@ -32,7 +32,8 @@ static PfxOperation operation_of(LLVMValueRef instruction) {
     case LLVMInvoke:
         if (pfx_ir_calls(instruction, "llvm.") && !pfx_ir_calls(instruction, "llvm.mem"))
             return PFX_OP_ANY;
-        return LLVMIsAFunction(LLVMGetCalledValue(instruction)) ? PFX_OP_CALL : PFX_OP_INDIRECT_CALL;
+        return LLVMIsAFunction(LLVMGetCalledValue(instruction)) ? PFX_OP_CALL
+                                                                : PFX_OP_INDIRECT_CALL;
     case LLVMFAdd:
     case LLVMFSub:
     case LLVMFMul:
@@ -91,7 +92,8 @@ PfxGraph *pfx_graph_of(LLVMValueRef function) {
     PfxGraph *graph = pfx_graph_new(count);
     g_autofree LLVMBasicBlockRef *blocks = g_new(LLVMBasicBlockRef, count);
     g_autofree PfxBlockEstimate *estimates = g_new(PfxBlockEstimate, count);
-    g_autofree uint32_t *last_source = g_new0(uint32_t, count); /* 1 + block; a switch repeats edges. */
+    g_autofree uint32_t *last_source =
+        g_new0(uint32_t, count); /* 1 + block; a switch repeats edges. */
     g_autoptr(GHashTable) number_of = g_hash_table_new(NULL, NULL);
 
     LLVMGetBasicBlocks(function, blocks);

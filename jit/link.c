@@ -39,7 +39,8 @@ static uint8_t *allocate(const Linking *linking, uint64_t *used, uint64_t end, u
 static uint8_t *allocate_text(void *data, uintptr_t size, unsigned alignment, unsigned id,
                               const char *name) {
     Linking *linking = data;
-    uint8_t *text = allocate(linking, &linking->text_used, linking->image->text_size, size, alignment);
+    uint8_t *text =
+        allocate(linking, &linking->text_used, linking->image->text_size, size, alignment);
 
     for (size_t i = 0; text && i < linking->elf.section_count; i++)
         if (g_str_equal(linking->elf.section_names + linking->elf.sections[i].sh_name, name))
@@ -52,8 +53,8 @@ static uint8_t *allocate_data(void *data, uintptr_t size, unsigned alignment, un
                               const char *name, LLVMBool read_only) {
     Linking *linking = data;
     Pfx__Image *image = linking->image;
-    uint8_t *bytes =
-        allocate(linking, &linking->data_used, image->text_size + image->data_size, size, alignment);
+    uint8_t *bytes = allocate(linking, &linking->data_used, image->text_size + image->data_size,
+                              size, alignment);
 
     if (bytes && g_str_equal(name, ".eh_frame"))
         image->eh_frame = bytes - linking->memory;
@@ -92,8 +93,8 @@ static bool define_imports(const Linking *linking, LLVMOrcExecutionSessionRef se
         /* An absent weak symbol is 0, which the linker refuses; this leaves its slot at 0. */
         symbols[i].Sym.Address = address ? address : UINT64_MAX;
     }
-    return pfx_llvm_succeeded(LLVMOrcJITDylibDefine(library, LLVMOrcAbsoluteSymbols(symbols, count + 1)),
-                              error);
+    return pfx_llvm_succeeded(
+        LLVMOrcJITDylibDefine(library, LLVMOrcAbsoluteSymbols(symbols, count + 1)), error);
 }
 
 typedef void RelocationVisitor(Linking *linking, size_t section, Elf64_Rela *relocation,
@@ -104,13 +105,15 @@ static void each_text_relocation(Linking *linking, RelocationVisitor *visit, voi
 
     for (size_t i = 0; i < elf->section_count; i++) {
         const Elf64_Shdr *table = &elf->sections[i];
-        Elf64_Rela *relocations = (Elf64_Rela *)(linking->request->object->elf.data + table->sh_offset);
+        Elf64_Rela *relocations =
+            (Elf64_Rela *)(linking->request->object->elf.data + table->sh_offset);
 
         if (table->sh_type != SHT_RELA || !(elf->sections[table->sh_info].sh_flags & SHF_EXECINSTR))
             continue;
         for (size_t j = 0; j < table->sh_size / sizeof *relocations; j++)
             visit(linking, table->sh_info, &relocations[j],
-                  elf->symbol_names + elf->symbols[ELF64_R_SYM(relocations[j].r_info)].st_name, data);
+                  elf->symbol_names + elf->symbols[ELF64_R_SYM(relocations[j].r_info)].st_name,
+                  data);
     }
 }
 
@@ -139,8 +142,10 @@ static void on_symbols_found(LLVMErrorRef failure, LLVMOrcCSymbolMapPairs found,
 
 /* Without threads, ORC answers before the call returns. */
 static Pfx__Route *find_route(const Linking *linking, LLVMOrcExecutionSessionRef session,
-                              LLVMOrcJITDylibRef library, const Pfx__Export *export, GError **error) {
-    LLVMOrcCJITDylibSearchOrderElement order = { library, LLVMOrcJITDylibLookupFlagsMatchAllSymbols };
+                              LLVMOrcJITDylibRef library, const Pfx__Export *export,
+                              GError **error) {
+    LLVMOrcCJITDylibSearchOrderElement order = { library,
+                                                 LLVMOrcJITDylibLookupFlagsMatchAllSymbols };
     LLVMOrcCLookupSetElement wanted = { LLVMOrcExecutionSessionIntern(session, export->symbol),
                                         LLVMOrcSymbolLookupFlagsRequiredSymbol };
     Answer answer = { 0 };
@@ -169,9 +174,9 @@ static bool run_orc(Linking *linking, LLVMOrcLLJITRef orc, GError **error) {
         return false;
     for (size_t i = 0; i < object->n_entries + object->n_units; i++) {
         bool is_entry = i < object->n_entries;
-        Pfx__Route *route = find_route(linking, session, library,
-                                       is_entry ? object->entries[i] : object->units[i - object->n_entries],
-                                       error);
+        Pfx__Route *route =
+            find_route(linking, session, library,
+                       is_entry ? object->entries[i] : object->units[i - object->n_entries], error);
         if (!route)
             return false;
         if (is_entry)
@@ -210,7 +215,8 @@ static void write_code(Linking *linking, Pfx__Result *result) {
     each_text_relocation(linking, silence, quiet);
     for (size_t i = 0; i < elf->symbol_count; i++)
         if (g_str_equal(elf->symbol_names + elf->symbols[i].st_name, PFX_COUNTING_FLAG))
-            quiet[linking->section_offsets[elf->symbols[i].st_shndx] + elf->symbols[i].st_value] = 0;
+            quiet[linking->section_offsets[elf->symbols[i].st_shndx] + elf->symbols[i].st_value] =
+                0;
     add_placements(linking, size, result);
 }
 
@@ -242,8 +248,8 @@ bool pfx_link(const Pfx__Link *request, Pfx__Result *result, GError **error) {
     g_autofree uint64_t *section_offsets = g_new(uint64_t, elf.section_count);
 
     if (request->n_addresses != object->n_imports)
-        return pfx_fail(error, "the process gave %zu addresses for %zu symbols", request->n_addresses,
-                        object->n_imports);
+        return pfx_fail(error, "the process gave %zu addresses for %zu symbols",
+                        request->n_addresses, object->n_imports);
     pfx_codegen_init();
     memset(section_offsets, 0xff, elf.section_count * sizeof *section_offsets);
     image->text_size = pfx_object_part_size(object, true);
@@ -257,7 +263,11 @@ bool pfx_link(const Pfx__Link *request, Pfx__Result *result, GError **error) {
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
     if (memory == MAP_FAILED)
         return pfx_fail_errno(error, errno, "cannot link at the address that the process reserved");
-    Linking linking = { request, elf, image, memory, .data_used = image->text_size,
+    Linking linking = { request,
+                        elf,
+                        image,
+                        memory,
+                        .data_used = image->text_size,
                         .section_offsets = section_offsets };
     bool ok = link_in_memory(&linking, result, error);
     munmap(memory, size);

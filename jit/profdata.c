@@ -32,7 +32,8 @@ static void add_site(PfxProfdata *profdata, const PfxCatalog *catalog, const Pfx
 
         if (seen->site != site)
             continue;
-        Value value = { kind == PFX_SITE_CALL ? target_name_hash(catalog, seen->value) : seen->value,
+        Value value = { kind == PFX_SITE_CALL ? target_name_hash(catalog, seen->value)
+                                              : seen->value,
                         (uint64_t)((double)seen->count * function->value_scale) };
         if (kind == PFX_SITE_CALL && value.value == 0)
             unnamed.count += value.count;

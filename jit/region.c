@@ -3,10 +3,8 @@
 #include "binary/inline_stacks.h"
 #include "proto/layout.h"
 
-
-
 /* In IR instructions. They bound the time that a compile takes. */
-enum { MAX_REGION = 250000, UNSEEN_CALLEE_BUDGET = 20000, SMALL_FUNCTION = 60 };
+enum { MAX_REGION = 250000, UNSAMPLED_BUDGET = 20000, SMALL_FUNCTION = 60 };
 static const double COVERED_SHARE = 0.998;
 
 /* Calls per CPU second. Fewer are too coarse for a slice; more make not inlining them costly. */
@@ -21,8 +19,12 @@ typedef struct {
 static PfxRegion *region_new(void) {
     PfxRegion *region = g_new(PfxRegion, 1);
 
-    *region = (PfxRegion){ g_ptr_array_new(), g_hash_table_new(NULL, NULL),
-                           g_hash_table_new(NULL, NULL), g_ptr_array_new(), g_ptr_array_new(), 0 };
+    *region = (PfxRegion){ g_ptr_array_new(),
+                           g_hash_table_new(NULL, NULL),
+                           g_hash_table_new(NULL, NULL),
+                           g_ptr_array_new(),
+                           g_ptr_array_new(),
+                           0 };
     return region;
 }
 
@@ -106,11 +108,42 @@ static void add_callees(PfxRegion *region, const PfxCatalog *catalog, bool seen_
                 add(region, callee);
         }
         for (size_t j = 0; is_counted && j < caller->bursts->n_values; j++) {
-            PfxFunction *target = pfx_catalog_function_at(catalog, caller->bursts->values[j]->value);
+            PfxFunction *target =
+                pfx_catalog_function_at(catalog, caller->bursts->values[j]->value);
 
             if (target && target->graph->instruction_count <= max_size)
                 add(region, target);
         }
+    }
+}
+
+static bool calls_into(const PfxFunction *caller, GHashTable *callees) {
+    for (guint i = 0; i < caller->calls->len; i++)
+        if (g_hash_table_contains(callees,
+                                  g_array_index(caller->calls, PfxCall, i).callee->function))
+            return true;
+    return false;
+}
+
+/* A thin caller gets few samples, yet its calls are what there is to inline. A small program is
+ * simply counted whole, which finds the callers through pointers too. */
+static void add_callers(PfxRegion *region, const PfxCatalog *catalog, size_t limit) {
+    g_autoptr(GHashTable) hot = g_hash_table_new(NULL, NULL);
+    size_t whole_program = 0;
+
+    for (guint i = 0; i < catalog->functions->len; i++) {
+        PfxFunction *function = catalog->functions->pdata[i];
+
+        whole_program += function->graph->instruction_count;
+        if (function->is_hot)
+            g_hash_table_add(hot, function);
+    }
+    for (guint i = 0; i < catalog->functions->len && region->instructions < limit; i++) {
+        PfxFunction *function = catalog->functions->pdata[i];
+
+        if (whole_program <= limit ||
+            (function->graph->instruction_count <= SMALL_FUNCTION && calls_into(function, hot)))
+            add(region, function);
     }
 }
 
@@ -121,10 +154,11 @@ PfxRegion *pfx_region_to_count(const PfxCatalog *catalog) {
 
     for (guint i = 0; i < ranking->len; i++)
         add_if_hot(region, g_array_index(ranking, Ranked, i).function);
-    size_t limit = MIN(region->instructions + UNSEEN_CALLEE_BUDGET, MAX_REGION);
+    size_t limit = MIN(region->instructions + UNSAMPLED_BUDGET, MAX_REGION);
     add_callees(region, catalog, true, SMALL_FUNCTION, limit);
     add_callees(region, catalog, true, UINT32_MAX, limit);
     add_callees(region, catalog, false, SMALL_FUNCTION, limit);
+    add_callers(region, catalog, limit);
 
     for (guint i = 0; i < region->functions->len; i++)
         if (entry_of(region->functions->pdata[i]))
@@ -177,6 +211,7 @@ static void choose_units(PfxRegion *region, PfxBinary *binary, const Pfx__Compil
     g_autoptr(GHashTable) inlined = pfx_inlined_functions(binary);
     g_autoptr(GHashTable) excluded = g_hash_table_new(g_int64_hash, g_int64_equal);
     g_autoptr(GArray) ranking = g_array_new(FALSE, FALSE, sizeof(Ranked));
+    bool has_counted_unit = false;
 
     for (size_t i = 0; i < request->n_not_units; i++)
         g_hash_table_add(excluded, &request->not_units[i]);
@@ -185,6 +220,9 @@ static void choose_units(PfxRegion *region, PfxBinary *binary, const Pfx__Compil
         double rate = function->counts ? function->counts[0] / cpu_seconds : 0;
         Ranked ranked = { function, rate <= BEST_UNIT_RATE ? rate : BEST_UNIT_RATE / rate };
 
+        /* Samples suggest calls even of a function that bursts never saw entered, such as main. */
+        if (function->bursts && function->value_scale == 0)
+            continue;
         if (rate >= MIN_UNIT_RATE && rate <= MAX_UNIT_RATE && entry_of(function) &&
             !function->is_pure && function->source_name &&
             !g_hash_table_contains(inlined, function->source_name) &&
@@ -196,12 +234,13 @@ static void choose_units(PfxRegion *region, PfxBinary *binary, const Pfx__Compil
         const Ranked *ranked = &g_array_index(ranking, Ranked, i);
         bool is_costly = ranked->key < 1;
 
-        if (is_costly && region->units->len > 0)
+        if (is_costly && has_counted_unit)
             break;
         if (reaches(ranked->function, ranked->function, UNIT_RECURSION_DEPTH))
             continue;
         g_ptr_array_add(region->units, ranked->function);
         g_hash_table_add(region->entries, ranked->function);
+        has_counted_unit |= ranked->function->value_scale > 0;
     }
 }
 

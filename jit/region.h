@@ -12,7 +12,7 @@ typedef struct {
     size_t instructions;
 } PfxRegion;
 
-/* For counting: what samples or earlier bursts saw running, and as many callees as are cheap. */
+/* For counting: what samples or earlier bursts saw running, and what is near it and cheap. */
 PfxRegion *pfx_region_to_count(const PfxCatalog *catalog);
 
 /* For optimising: what holds nearly all of the counts, which cover @cpu_seconds. */

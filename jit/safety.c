@@ -7,7 +7,10 @@ typedef struct {
     GHashTable *symbol_of;
     GHashTable *seen;
     LLVMTargetDataRef layout;
+    bool has_removed_exit, asks_optimiser;
 } Check;
+
+static const char missing_symbol[] = "it refers to a symbol that the binary has no address for";
 
 static const struct {
     const char *attribute, *reason;
@@ -122,8 +125,10 @@ static void check_constant(Check *check, LLVMValueRef constant) {
         check_constant(check, LLVMGetInitializer(constant));
     else if (symbol->function)
         g_ptr_array_add(check->function->needs, symbol);
+    else if (symbol->never_returns)
+        check->has_removed_exit = true;
     else
-        block(check, "it refers to a symbol that the binary has no address for");
+        block(check, missing_symbol);
 }
 
 /* New code may use more of the CPU than old code, and then passes wide vectors differently. */
@@ -145,8 +150,8 @@ static bool is_harmless_assembly(LLVMValueRef assembly) {
     const char *text = LLVMGetInlineAsmAsmString(assembly, &length);
     g_autofree char *code = g_strndup(text, length);
 
-    return g_regex_match_simple("^([\\s;]|nop|pause|rep|[lms]fence|cpuid|\\.p2align +[0-6])*$", code,
-                                G_REGEX_DOLLAR_ENDONLY, 0);
+    return g_regex_match_simple("^([\\s;]|nop|pause|rep|[lms]fence|cpuid|\\.p2align +[0-6])*$",
+                                code, G_REGEX_DOLLAR_ENDONLY, 0);
 }
 
 static void check_call(Check *check, LLVMValueRef call) {
@@ -156,6 +161,8 @@ static void check_call(Check *check, LLVMValueRef call) {
         block(check, "it has inline assembly");
     else if (!LLVMIsAInlineAsm(callee) && !pfx_ir_calls(call, "llvm."))
         check_signature(check, LLVMGetCalledFunctionType(call));
+    check->asks_optimiser |=
+        pfx_ir_calls(call, "llvm.is.constant") || pfx_ir_calls(call, "llvm.objectsize");
     if (LLVMIsAFunction(callee) && pfx_ir_has_attribute(callee, "returns_twice"))
         block(check, "it calls setjmp or vfork");
     for (size_t i = 0; i < G_N_ELEMENTS(blocking_callees); i++)
@@ -165,7 +172,8 @@ static void check_call(Check *check, LLVMValueRef call) {
 
 static void check_instruction(Check *check, LLVMValueRef instruction) {
     if (pfx_ir_calls(instruction, "llvm.threadlocal.address")) {
-        const PfxSymbol *symbol = g_hash_table_lookup(check->symbol_of, LLVMGetOperand(instruction, 0));
+        const PfxSymbol *symbol =
+            g_hash_table_lookup(check->symbol_of, LLVMGetOperand(instruction, 0));
 
         if (!symbol || !symbol->slots[PFX_SLOT_ACCESSOR])
             block(check, "it uses a thread-local variable in an unusual way");
@@ -186,7 +194,8 @@ static void check_instruction(Check *check, LLVMValueRef instruction) {
 
 void pfx_check_function(PfxFunction *function, LLVMValueRef body, GHashTable *symbol_of) {
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
-    Check check = { function, symbol_of, seen, LLVMGetModuleDataLayout(LLVMGetGlobalParent(body)) };
+    Check check = { function, symbol_of, seen,
+                    .layout = LLVMGetModuleDataLayout(LLVMGetGlobalParent(body)) };
     const char *section = LLVMGetSection(body);
 
     for (size_t i = 0; i < G_N_ELEMENTS(blocking_attributes); i++)
@@ -204,6 +213,10 @@ void pfx_check_function(PfxFunction *function, LLVMValueRef body, GHashTable *sy
     PFX_EACH_BLOCK(basic_block, body)
         PFX_EACH_INSTRUCTION(instruction, basic_block)
             check_instruction(&check, instruction);
+    /* The optimiser removes a call that never returns only by proving that it is never made, and
+     * the proof holds for new code too, unless it rested on what the optimiser happened to know. */
+    if (check.has_removed_exit && check.asks_optimiser)
+        block(&check, missing_symbol);
 }
 
 void pfx_spread_blockers(PfxCatalog *catalog) {

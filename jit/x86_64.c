@@ -18,7 +18,15 @@ char *pfx_target_unit_thunk(const char *name, size_t offset) {
 
 /* A counter update is REX.W, an opcode, ModRM, the 4-byte displacement and perhaps a byte. */
 void pfx_target_silence(uint8_t *text, size_t size, size_t at) {
-    enum { ADD = 0x01, ADC = 0x11, SBB = 0x19, SUB = 0x29, WITH_BYTE = 0x83, MOV = 0x89, INC = 0xff };
+    enum {
+        ADD = 0x01,
+        ADC = 0x11,
+        SBB = 0x19,
+        SUB = 0x29,
+        WITH_BYTE = 0x83,
+        MOV = 0x89,
+        INC = 0xff
+    };
     static const uint8_t nop7[] = { 0x0f, 0x1f, 0x80, 0, 0, 0, 0 };
     static const uint8_t nop8[] = { 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0 };
 

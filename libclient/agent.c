@@ -23,8 +23,8 @@ static int connection = -1; /* In the agent's own descriptor table. */
 bool pfx_agent_sleep(uint64_t ns) {
     struct timespec timeout = { (time_t)(ns / 1000000000), (long)(ns % 1000000000) };
 
-    return ppoll(&(struct pollfd){ connection, POLLRDHUP, 0 }, 1, &timeout, NULL) <= 0 && !stopping &&
-           !pfx_paused;
+    return ppoll(&(struct pollfd){ connection, POLLRDHUP, 0 }, 1, &timeout, NULL) <= 0 &&
+           !stopping && !pfx_paused;
 }
 
 static int keep(const Pfx__Keep *command) {
@@ -63,7 +63,8 @@ static int serve_one(void) {
 
     if (poll(&(struct pollfd){ connection, POLLIN, 0 }, 1, STOP_CHECK_MS) <= 0)
         return 0;
-    int result = pfx_wire_receive(connection, &pfx__envelope__descriptor, MAX_COMMAND_BYTES, &command, &fds);
+    int result =
+        pfx_wire_receive(connection, &pfx__envelope__descriptor, MAX_COMMAND_BYTES, &command, &fds);
     if (result < 0)
         return result;
     if (((Pfx__Envelope *)command)->body_case == PFX__ENVELOPE__BODY_DETACH) {
@@ -127,7 +128,8 @@ int pfx_agent_start(void) {
     return result;
 }
 
-/* Joins, because a thread that ends last runs exit(), and ours could not flush the program's files. */
+/* Joins, because a thread that ends last runs exit(), and ours could not flush the program's files.
+ */
 void pfx_agent_stop(void) {
     pthread_mutex_lock(&start_lock);
     stopping = true;

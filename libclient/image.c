@@ -79,15 +79,17 @@ static int map_arena(void) {
     }
     for (int step = 1; step < 2 * (int)(pfx_arch_reach / ARENA_BYTES); step++) {
         int steps_below = (int)(pfx_arch_reach / ARENA_BYTES);
-        uintptr_t start = low / ARENA_BYTES * ARENA_BYTES +
-                          (intptr_t)ARENA_BYTES * (step < steps_below ? -step : 2 * steps_below - step - 1);
+        uintptr_t start =
+            low / ARENA_BYTES * ARENA_BYTES +
+            (intptr_t)ARENA_BYTES * (step < steps_below ? -step : 2 * steps_below - step - 1);
         uintptr_t first = start < low ? start : low;
         uintptr_t last = start + ARENA_BYTES > high ? start + ARENA_BYTES : high;
 
         if ((intptr_t)start <= 0 || last - first >= pfx_arch_reach)
             continue;
-        void *memory = mmap((void *)start, ARENA_BYTES, PROT_NONE,
-                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
+        void *memory =
+            mmap((void *)start, ARENA_BYTES, PROT_NONE,
+                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
         if (memory != MAP_FAILED) {
             arena = memory;
             return 0;
@@ -108,7 +110,8 @@ static void *look_up(const char *name) {
 
 static bool resolve(const Pfx__Import *import, uint64_t *address) {
     if (!import->address)
-        return (*address = (uintptr_t)look_up(import->name)) != 0;
+        return (*address =
+                    (uintptr_t)look_up(*import->stand_in ? import->stand_in : import->name)) != 0;
     if (!import->indirect) {
         *address = program.dlpi_addr + import->address;
         return true;
@@ -145,13 +148,16 @@ static bool fits_reservation(const Pfx__Image *layout, const PfxFds *fds) {
     struct stat code, counters;
 
     return fds->count == 2 && pfx_memfd_is_sealed(fds->fds[0]) && fstat(fds->fds[0], &code) == 0 &&
-           fstat(fds->fds[1], &counters) == 0 && (fcntl(fds->fds[1], F_GET_SEALS) & F_SEAL_SHRINK) &&
+           fstat(fds->fds[1], &counters) == 0 &&
+           (fcntl(fds->fds[1], F_GET_SEALS) & F_SEAL_SHRINK) &&
            (text | data | layout->counters_size) % page == 0 &&
            (text | data | layout->counters_size) <= UINT32_MAX &&
            text + data + layout->counters_size <= reserved_size &&
            (uint64_t)code.st_size == text + data + (layout->has_quiet_text ? text : 0) &&
-           (uint64_t)counters.st_size == layout->counters_size && layout->n_units <= PFX_MAX_UNITS &&
-           layout->n_units * sizeof(PfxUnit) <= layout->counters_size && layout->eh_frame < text + data;
+           (uint64_t)counters.st_size == layout->counters_size &&
+           layout->n_units <= PFX_MAX_UNITS &&
+           layout->n_units * sizeof(PfxUnit) <= layout->counters_size &&
+           layout->eh_frame < text + data;
 }
 
 static void *map(void *at, size_t size, int protection, int fd, uint64_t offset) {
@@ -165,13 +171,14 @@ static bool map_parts(PfxImage *image, const Pfx__Image *layout, int code, int c
     uint64_t text = layout->text_size, data = layout->data_size;
     uint64_t first_text = layout->has_quiet_text ? text + data : 0;
 
-    if (layout->has_quiet_text && (!(image->counting_text = map(NULL, text, executable, code, 0)) ||
-                                   !(image->quiet_text = map(NULL, text, executable, code, first_text))))
+    if (layout->has_quiet_text &&
+        (!(image->counting_text = map(NULL, text, executable, code, 0)) ||
+         !(image->quiet_text = map(NULL, text, executable, code, first_text))))
         return false;
     return map(image->text, text, executable, code, first_text) &&
            map(image->text + text, data, PROT_READ, code, text) &&
-           (image->units = map(image->text + text + data, layout->counters_size, PROT_READ | PROT_WRITE,
-                               counters, 0));
+           (image->units = map(image->text + text + data, layout->counters_size,
+                               PROT_READ | PROT_WRITE, counters, 0));
 }
 
 /* The linker may have chosen a copy of the function that was built without the plugin. */
@@ -185,7 +192,8 @@ static PfxRoute route_of(const PfxImage *image, const Pfx__Route *route) {
 }
 
 static void register_frames(PfxImage *image, const Pfx__Image *layout) {
-    const void *pointer = layout->register_frame ? in_program(layout->register_frame, sizeof(void *), PF_R) : NULL;
+    const void *pointer =
+        layout->register_frame ? in_program(layout->register_frame, sizeof(void *), PF_R) : NULL;
     RegisterFrames *shared = look_up("__register_frame_info"), *own = NULL;
 
     if (pointer)
@@ -204,8 +212,11 @@ int pfx_image_load(const Pfx__Image *command, const PfxFds *fds, Pfx__Outcome *o
     PfxImage *image = calloc(1, sizeof *image + command->n_entries * sizeof(PfxRoute));
     if (!image)
         return -ENOMEM;
-    *image = (PfxImage){ .older = newest, .id = newest ? newest->id + 1 : 1, .text = arena + arena_used,
-                         .text_size = command->text_size, .entries = (PfxRoute *)(image + 1),
+    *image = (PfxImage){ .older = newest,
+                         .id = newest ? newest->id + 1 : 1,
+                         .text = arena + arena_used,
+                         .text_size = command->text_size,
+                         .entries = (PfxRoute *)(image + 1),
                          .unit_count = command->n_units };
     arena_used += command->text_size + command->data_size + command->counters_size;
     reserved_size = 0;
@@ -238,7 +249,8 @@ const PfxImage *pfx_image_find(uint32_t id) {
 int pfx_image_set_counting(const PfxImage *image, bool counting) {
     void *twin = counting ? image->counting_text : image->quiet_text;
 
-    return mremap(twin, 0, image->text_size, MREMAP_MAYMOVE | MREMAP_FIXED, image->text) == MAP_FAILED
+    return mremap(twin, 0, image->text_size, MREMAP_MAYMOVE | MREMAP_FIXED, image->text) ==
+                   MAP_FAILED
                ? -errno
                : 0;
 }

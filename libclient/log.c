@@ -64,7 +64,8 @@ int pfx_log_start(profix_log_callback *callback, void *data) {
     state.data = data;
     if (callback && state.stopped) {
         result = -ESRCH;
-    } else if (callback && !state.has_thread && (result = pfx_start_thread(&thread, deliver)) == 0) {
+    } else if (callback && !state.has_thread &&
+               (result = pfx_start_thread(&thread, deliver)) == 0) {
         pthread_detach(thread);
         state.has_thread = true;
     }

@@ -76,9 +76,10 @@ static int begin(CpuClock *clock, Pfx__Outcome *outcome) {
     int result = pfx_patch_begin();
 
     find_threads(clock);
-    return result == 0 ? 0
-                       : pfx_outcome_fail(outcome, result, "the process cannot patch its own code: %s",
-                                          strerrordesc_np(-result));
+    return result == 0
+               ? 0
+               : pfx_outcome_fail(outcome, result, "the process cannot patch its own code: %s",
+                                  strerrordesc_np(-result));
 }
 
 /* What was measured before a pause still counts. */
@@ -100,7 +101,8 @@ int pfx_run_burst(const Pfx__Burst *command, Pfx__Outcome *outcome) {
     if ((result = begin(&clock, outcome)) < 0)
         return result;
     if ((result = pfx_patch_route(image, NULL)) == 0 &&
-        (result = let_run(&clock, SETTLE_NS, &settled)) == 0 && (result = pfx_patch_count(image)) == 0)
+        (result = let_run(&clock, SETTLE_NS, &settled)) == 0 &&
+        (result = pfx_patch_count(image)) == 0)
         result = let_run(&clock, command->cpu_ns, &outcome->cpu_ns);
     return end(result);
 }
@@ -151,10 +153,10 @@ int pfx_run_trial(const Pfx__Trial *command, Pfx__Outcome *outcome) {
     for (size_t i = 0; result == 0 && i < 2 * pairs; i++) {
         bool is_new = (i % 2 == 0) == !!command->new_first[i / 2];
 
-        result = is_new ? run_slice(&clock, image, image, command->slice_cpu_ns, outcome->new_slices,
-                                    &outcome->n_new_slices)
-                        : run_slice(&clock, baseline, image, command->slice_cpu_ns, outcome->old_slices,
-                                    &outcome->n_old_slices);
+        result = is_new ? run_slice(&clock, image, image, command->slice_cpu_ns,
+                                    outcome->new_slices, &outcome->n_new_slices)
+                        : run_slice(&clock, baseline, image, command->slice_cpu_ns,
+                                    outcome->old_slices, &outcome->n_old_slices);
     }
     return end(result);
 }

@@ -19,7 +19,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static PfxRoute *sites; /* Sorted; each with the target that it should have. */
 static size_t site_count;
 static const PfxImage *kept, *counting;
-static int memory = -1; /* Open throughout a burst or trial: a privilege drop would bar reopening. */
+static int memory =
+    -1; /* Open throughout a burst or trial: a privilege drop would bar reopening. */
 
 static int compare_sites(const void *left, const void *right) {
     const PfxRoute *a = left, *b = right;
@@ -28,7 +29,9 @@ static int compare_sites(const void *left, const void *right) {
 }
 
 static PfxRoute *find(uintptr_t site) {
-    return site_count ? bsearch(&(PfxRoute){ site, 0 }, sites, site_count, sizeof *sites, compare_sites) : NULL;
+    return site_count
+               ? bsearch(&(PfxRoute){ site, 0 }, sites, site_count, sizeof *sites, compare_sites)
+               : NULL;
 }
 
 bool pfx_patch_knows(uintptr_t site) {
@@ -72,7 +75,8 @@ static int write_sites(void) {
 
             if (write.size == 0)
                 continue;
-            if (pwrite(memory, write.bytes, write.size, (off_t)write.address) != (ssize_t)write.size)
+            if (pwrite(memory, write.bytes, write.size, (off_t)write.address) !=
+                (ssize_t)write.size)
                 return -EIO;
             wrote = true;
         }
@@ -93,7 +97,8 @@ static int route(const PfxImage *image, const PfxImage *trial) {
         if (!unit)
             continue;
         __atomic_store_n(&trial->units[i].target,
-                         unit->target ? unit->target : pfx_arch_after_site(unit->site), __ATOMIC_SEQ_CST);
+                         unit->target ? unit->target : pfx_arch_after_site(unit->site),
+                         __ATOMIC_SEQ_CST);
         unit->target = trial->unit_thunks[i].target;
     }
     return write_sites();

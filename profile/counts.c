@@ -16,8 +16,8 @@ void pfx_counts_add_value(Pfx__FunctionCounts *total, uint32_t site, uint64_t va
 }
 
 bool pfx_counts_add(Pfx__FunctionCounts *total, const Pfx__FunctionCounts *more) {
-    if (total->hash != more->hash || (total->n_counts && more->n_counts &&
-                                      total->n_counts != more->n_counts))
+    if (total->hash != more->hash ||
+        (total->n_counts && more->n_counts && total->n_counts != more->n_counts))
         return false;
     if (!total->n_counts && more->n_counts) {
         total->counts = g_new0(uint64_t, more->n_counts);

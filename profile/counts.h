@@ -7,7 +7,8 @@
 bool pfx_counts_add(Pfx__FunctionCounts *total, const Pfx__FunctionCounts *more);
 
 /* The same for a value on its own. */
-void pfx_counts_add_value(Pfx__FunctionCounts *total, uint32_t site, uint64_t value, uint64_t count);
+void pfx_counts_add_value(Pfx__FunctionCounts *total, uint32_t site, uint64_t value,
+                          uint64_t count);
 
 /* Totals by function id. */
 GHashTable *pfx_counts_table_new(void);

@@ -43,7 +43,11 @@ typedef struct {
     int32_t select; /* Numbered in the order of the code, or -1. */
 } PfxCounter;
 
-typedef enum { PFX_SITE_CALL, PFX_SITE_SIZE, PFX_SITE_KINDS } PfxSiteKind; /* As LLVM numbers them. */
+typedef enum {
+    PFX_SITE_CALL,
+    PFX_SITE_SIZE,
+    PFX_SITE_KINDS
+} PfxSiteKind; /* As LLVM numbers them. */
 
 typedef struct {
     char *name; /* In the profile; NULL for a function that clang does not count. */

@@ -68,7 +68,8 @@ PfxBatch *pfx_batch_new(uid_t owner, const char *program) {
         .sampler = "none",
         .event = "none",
         .stacks = g_hash_table_new_full(hash_stack, stacks_equal, free_stack, NULL),
-        .counts = g_hash_table_new_full(NULL, NULL, pfx_file_unref, (GDestroyNotify)g_hash_table_unref),
+        .counts =
+            g_hash_table_new_full(NULL, NULL, pfx_file_unref, (GDestroyNotify)g_hash_table_unref),
         .generations = g_array_new(FALSE, FALSE, sizeof(PfxGeneration)),
         .notes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
     };

@@ -35,7 +35,8 @@ static const char *const migrations[] = {
     "  compile_seconds REAL NOT NULL, state TEXT NOT NULL, cost REAL NOT NULL,"
     "  cost_error REAL NOT NULL);"
     "CREATE TABLE notes(program INTEGER NOT NULL REFERENCES programs, subject TEXT NOT NULL,"
-    "  sentence TEXT NOT NULL, time INTEGER NOT NULL, PRIMARY KEY(program, subject)) WITHOUT ROWID;",
+    "  sentence TEXT NOT NULL, time INTEGER NOT NULL, PRIMARY KEY(program, subject)) WITHOUT "
+    "ROWID;",
 };
 
 static bool check(PfxStore *store, int status) {
@@ -130,14 +131,17 @@ static int64_t schema_version(PfxStore *store) {
     int64_t version = PFX_SQL_RUN(store, "PRAGMA user_version", "");
 
     if (version < 0 || version > (int64_t)G_N_ELEMENTS(migrations))
-        pfx_fail(&store->failure, "it has schema version %" G_GINT64_FORMAT
-                 ", from a newer Profix; this one knows up to %zu", version, G_N_ELEMENTS(migrations));
+        pfx_fail(&store->failure,
+                 "it has schema version %" G_GINT64_FORMAT
+                 ", from a newer Profix; this one knows up to %zu",
+                 version, G_N_ELEMENTS(migrations));
     return version;
 }
 
 static bool migrate(PfxStore *store, GError **error) {
     schema_version(store); /* Before anything that would write to a newer file. */
-    execute(store, "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON");
+    execute(store,
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON");
     pfx_sql_begin(store, true);
     for (size_t version = schema_version(store); version < G_N_ELEMENTS(migrations); version++) {
         g_autofree char *stamp = g_strdup_printf("PRAGMA user_version = %zu", version + 1);

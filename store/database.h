@@ -1,4 +1,5 @@
-/* Private to store/. A statement that fails poisons the transaction, which reports it at the end. */
+/* Private to store/. A statement that fails poisons the transaction, which reports it at the end.
+ */
 #pragma once
 
 #include "store/store.h"

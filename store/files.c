@@ -66,8 +66,9 @@ static const char *copy_file(PfxStore *store, const PfxFile *file) {
 
     if (digest && !is_unchanged(file))
         return NULL;
-    if (!digest || (!has_copy(store, digest) &&
-                    (fsync(copy) < 0 || linkat(AT_FDCWD, source, AT_FDCWD, path, AT_SYMLINK_FOLLOW) < 0))) {
+    if (!digest ||
+        (!has_copy(store, digest) &&
+         (fsync(copy) < 0 || linkat(AT_FDCWD, source, AT_FDCWD, path, AT_SYMLINK_FOLLOW) < 0))) {
         if (!store->failure)
             pfx_fail_errno(&store->failure, errno, "cannot copy %s into %s", file->name, dir);
         return NULL;
@@ -87,8 +88,9 @@ int64_t pfx_store_keep_file(PfxStore *store, uid_t owner, const PfxFile *file) {
         digest = copy_file(store, file);
 
     g_autofree char *placeholder = g_strconcat(":", file->name, NULL);
-    return PFX_SQL_RUN(store,
-                       "INSERT INTO binaries(owner, digest, name, origin)"
-                       " VALUES(?, ?, ?, ?) ON CONFLICT DO UPDATE SET name = excluded.name RETURNING id",
-                       "issi", (int64_t)owner, digest ? digest : placeholder, file->name, origin);
+    return PFX_SQL_RUN(
+        store,
+        "INSERT INTO binaries(owner, digest, name, origin)"
+        " VALUES(?, ?, ?, ?) ON CONFLICT DO UPDATE SET name = excluded.name RETURNING id",
+        "issi", (int64_t)owner, digest ? digest : placeholder, file->name, origin);
 }

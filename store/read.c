@@ -11,15 +11,17 @@ static int64_t owner_filter(const PfxProgramQuery *query) {
 }
 
 static int64_t find_program(PfxStore *store, const PfxProgramQuery *query) {
-    sqlite3_stmt *matches = pfx_sql(store,
-                                    "SELECT id, owner = ?3, count(*) OVER () FROM programs"
-                                    " WHERE name = ?1 AND ?2 IN (owner, -1) ORDER BY 2 DESC",
-                                    "sii", query->name, owner_filter(query), (int64_t)query->preferred);
+    sqlite3_stmt *matches =
+        pfx_sql(store,
+                "SELECT id, owner = ?3, count(*) OVER () FROM programs"
+                " WHERE name = ?1 AND ?2 IN (owner, -1) ORDER BY 2 DESC",
+                "sii", query->name, owner_filter(query), (int64_t)query->preferred);
 
     if (pfx_sql_row(store, matches)) {
         if (sqlite3_column_int(matches, 1) || sqlite3_column_int(matches, 2) == 1)
             return sqlite3_column_int64(matches, 0);
-        pfx_fail(&store->failure, "several users have a program named '%s'; choose one with --user", query->name);
+        pfx_fail(&store->failure, "several users have a program named '%s'; choose one with --user",
+                 query->name);
     } else if (!store->failure) {
         pfx_fail(&store->failure, "no program named '%s' has been profiled", query->name);
     }
@@ -56,12 +58,14 @@ static json_t *only_row_as_json(PfxStore *store, sqlite3_stmt *row) {
 
 static json_t *program_status(PfxStore *store, int64_t program) {
     json_t *status = only_row_as_json(
-        store, pfx_sql(store,
-                       "SELECT name, owner, sampler, coalesce(sum(samples), 0) samples,"
-                       " coalesce(sum(lost), 0) lost_samples, total(samples * period_ns) / 1e9 cpu_seconds,"
-                       " coalesce(sum(bursts), 0) bursts, count(DISTINCT start) windows"
-                       " FROM programs p LEFT JOIN windows ON program = p.id WHERE p.id = ?",
-                       "i", program));
+        store,
+        pfx_sql(
+            store,
+            "SELECT name, owner, sampler, coalesce(sum(samples), 0) samples,"
+            " coalesce(sum(lost), 0) lost_samples, total(samples * period_ns) / 1e9 cpu_seconds,"
+            " coalesce(sum(bursts), 0) bursts, count(DISTINCT start) windows"
+            " FROM programs p LEFT JOIN windows ON program = p.id WHERE p.id = ?",
+            "i", program));
     json_t *jit = only_row_as_json(
         store, pfx_sql(store,
                        "SELECT count(*) installed, count(*) FILTER (WHERE state = 'kept') kept,"
@@ -70,17 +74,20 @@ static json_t *program_status(PfxStore *store, int64_t program) {
                        " FROM generations WHERE program = ?1",
                        "i", program));
 
-    json_object_set_new(jit, "generations",
-                        rows_as_json(store, pfx_sql(store,
-                                                    "SELECT time, pid, functions, compile_seconds, state,"
-                                                    " nullif(cost, 0) cost, nullif(cost_error, 0) cost_error"
-                                                    " FROM generations WHERE program = ? ORDER BY time DESC LIMIT ?",
-                                                    "ii", program, (int64_t)GENERATIONS_SHOWN)));
-    json_object_set_new(jit, "skipped",
-                        rows_as_json(store, pfx_sql(store,
-                                                    "SELECT subject function, sentence reason FROM notes"
-                                                    " WHERE program = ? AND subject != ''",
-                                                    "i", program)));
+    json_object_set_new(
+        jit, "generations",
+        rows_as_json(store,
+                     pfx_sql(store,
+                             "SELECT time, pid, functions, compile_seconds, state,"
+                             " nullif(cost, 0) cost, nullif(cost_error, 0) cost_error"
+                             " FROM generations WHERE program = ? ORDER BY time DESC LIMIT ?",
+                             "ii", program, (int64_t)GENERATIONS_SHOWN)));
+    json_object_set_new(
+        jit, "skipped",
+        rows_as_json(store, pfx_sql(store,
+                                    "SELECT subject function, sentence reason FROM notes"
+                                    " WHERE program = ? AND subject != ''",
+                                    "i", program)));
     json_object_set_new(status, "jit", jit);
     return status;
 }
@@ -92,8 +99,9 @@ json_t *pfx_store_status(PfxStore *store, const PfxProgramQuery *query, GError *
     if (*query->name) {
         json_array_append_new(programs, program_status(store, find_program(store, query)));
     } else {
-        sqlite3_stmt *all = pfx_sql(store, "SELECT id FROM programs WHERE ? IN (owner, -1) ORDER BY name, owner",
-                                    "i", owner_filter(query));
+        sqlite3_stmt *all =
+            pfx_sql(store, "SELECT id FROM programs WHERE ? IN (owner, -1) ORDER BY name, owner",
+                    "i", owner_filter(query));
 
         while (pfx_sql_row(store, all))
             json_array_append_new(programs, program_status(store, sqlite3_column_int64(all, 0)));
@@ -111,7 +119,8 @@ typedef struct {
 #define IN_PERIOD "w.program = ?1 AND w.start + w.seconds > ?2"
 
 static int open_copy(PfxStore *store, const char *digest) {
-    g_autofree char *path = digest[0] == ':' ? g_strdup("/dev/null") : pfx_store_file_path(store, digest);
+    g_autofree char *path =
+        digest[0] == ':' ? g_strdup("/dev/null") : pfx_store_file_path(store, digest);
     int fd = open(path, O_RDONLY | O_CLOEXEC);
 
     if (fd < 0)
@@ -122,16 +131,18 @@ static int open_copy(PfxStore *store, const char *digest) {
 /* Originals come before generated code, so that each origin is known in time. */
 static void load_binaries(Loader *loader, const char *only_digest, PfxFds *files) {
     PfxStore *store = loader->store;
-    sqlite3_stmt *rows = pfx_sql(store,
-                                 "SELECT b.id, b.digest, b.name, b.origin FROM windows w"
-                                 " JOIN window_binaries u ON u.window = w.id JOIN binaries b ON b.id = u.binary"
-                                 " WHERE " IN_PERIOD " AND (?3 IS NULL OR b.digest = ?3 OR b.origin)"
-                                 " GROUP BY b.id ORDER BY b.origin != 0, max(w.start) DESC, b.id",
-                                 "iis", loader->program, loader->since, only_digest);
+    sqlite3_stmt *rows =
+        pfx_sql(store,
+                "SELECT b.id, b.digest, b.name, b.origin FROM windows w"
+                " JOIN window_binaries u ON u.window = w.id JOIN binaries b ON b.id = u.binary"
+                " WHERE " IN_PERIOD " AND (?3 IS NULL OR b.digest = ?3 OR b.origin)"
+                " GROUP BY b.id ORDER BY b.origin != 0, max(w.start) DESC, b.id",
+                "iis", loader->program, loader->since, only_digest);
 
     while (!store->failure && files->count < PFX_WIRE_MAX_FDS && pfx_sql_row(store, rows)) {
         int64_t origin = sqlite3_column_int64(rows, 3);
-        uint32_t origin_index = GPOINTER_TO_UINT(g_hash_table_lookup(loader->index_of, GSIZE_TO_POINTER(origin)));
+        uint32_t origin_index =
+            GPOINTER_TO_UINT(g_hash_table_lookup(loader->index_of, GSIZE_TO_POINTER(origin)));
 
         if (origin && !origin_index)
             continue;
@@ -149,17 +160,19 @@ static void load_binaries(Loader *loader, const char *only_digest, PfxFds *files
 }
 
 static Pfx__Evidence *evidence_of(const Loader *loader, sqlite3_stmt *row) {
-    guint index = GPOINTER_TO_UINT(g_hash_table_lookup(loader->index_of, GSIZE_TO_POINTER(sqlite3_column_int64(row, 0))));
+    guint index = GPOINTER_TO_UINT(
+        g_hash_table_lookup(loader->index_of, GSIZE_TO_POINTER(sqlite3_column_int64(row, 0))));
 
     return index ? loader->job->evidence[index - 1] : NULL;
 }
 
 static void load_samples(const Loader *loader) {
-    sqlite3_stmt *rows = pfx_sql(loader->store,
-                                 "SELECT k.binary, k.offset, sum(s.count), sum(s.count * w.period_ns)"
-                                 " FROM windows w JOIN samples s ON s.window = w.id JOIN stacks k ON k.id = s.stack"
-                                 " WHERE " IN_PERIOD " GROUP BY 1, 2 ORDER BY 1, 2",
-                                 "ii", loader->program, loader->since);
+    sqlite3_stmt *rows =
+        pfx_sql(loader->store,
+                "SELECT k.binary, k.offset, sum(s.count), sum(s.count * w.period_ns)"
+                " FROM windows w JOIN samples s ON s.window = w.id JOIN stacks k ON k.id = s.stack"
+                " WHERE " IN_PERIOD " GROUP BY 1, 2 ORDER BY 1, 2",
+                "ii", loader->program, loader->since);
 
     while (pfx_sql_row(loader->store, rows)) {
         Pfx__Evidence *evidence = evidence_of(loader, rows);
@@ -173,18 +186,21 @@ static void load_samples(const Loader *loader) {
 }
 
 static void load_counts(const Loader *loader) {
-    sqlite3_stmt *rows = pfx_sql(loader->store,
-                                 "SELECT c.binary, c.data FROM windows w JOIN counts c ON c.window = w.id"
-                                 " WHERE " IN_PERIOD " ORDER BY c.binary, c.function, w.start DESC",
-                                 "ii", loader->program, loader->since);
+    sqlite3_stmt *rows =
+        pfx_sql(loader->store,
+                "SELECT c.binary, c.data FROM windows w JOIN counts c ON c.window = w.id"
+                " WHERE " IN_PERIOD " ORDER BY c.binary, c.function, w.start DESC",
+                "ii", loader->program, loader->since);
 
     while (pfx_sql_row(loader->store, rows)) {
         Pfx__Evidence *evidence = evidence_of(loader, rows);
-        g_autoptr(Pfx__FunctionCounts) counts = evidence ? pfx_sql_counts(loader->store, rows, 1) : NULL;
+        g_autoptr(Pfx__FunctionCounts) counts =
+            evidence ? pfx_sql_counts(loader->store, rows, 1) : NULL;
 
         if (!counts)
             continue;
-        Pfx__FunctionCounts *last = evidence->n_functions ? evidence->functions[evidence->n_functions - 1] : NULL;
+        Pfx__FunctionCounts *last =
+            evidence->n_functions ? evidence->functions[evidence->n_functions - 1] : NULL;
         if (last && last->function == counts->function)
             pfx_counts_add(last, counts);
         else
@@ -192,8 +208,8 @@ static void load_counts(const Loader *loader) {
     }
 }
 
-bool pfx_store_load(PfxStore *store, const PfxProgramQuery *query, int64_t since, const PfxFile *only,
-                    Pfx__Job *job, PfxFds *files, GError **error) {
+bool pfx_store_load(PfxStore *store, const PfxProgramQuery *query, int64_t since,
+                    const PfxFile *only, Pfx__Job *job, PfxFds *files, GError **error) {
     g_autoptr(GHashTable) index_of = g_hash_table_new(NULL, NULL);
     const char *only_digest = only ? pfx_store_known_digest(store, only) : NULL;
 

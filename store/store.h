@@ -20,7 +20,7 @@ bool pfx_store_add(PfxStore *store, const PfxBatch *batch, GError **error);
  * only they used. */
 bool pfx_store_expire(PfxStore *store, GError **error);
 
-#define PFX_ANY_OWNER ((uid_t)-1)
+#define PFX_ANY_OWNER ((uid_t) - 1)
 
 typedef struct {
     const char *name;
@@ -33,5 +33,5 @@ json_t *pfx_store_status(PfxStore *store, const PfxProgramQuery *query, GError *
 
 /* Fills in the job's Evidence from windows that end after @since, newest first, with a
  * descriptor for each. With @only, just that binary, first, and the code generated from it. */
-bool pfx_store_load(PfxStore *store, const PfxProgramQuery *query, int64_t since, const PfxFile *only,
-                    Pfx__Job *job, PfxFds *files, GError **error);
+bool pfx_store_load(PfxStore *store, const PfxProgramQuery *query, int64_t since,
+                    const PfxFile *only, Pfx__Job *job, PfxFds *files, GError **error);

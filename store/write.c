@@ -33,27 +33,33 @@ static void write_stack(const Writer *writer, const PfxStack *stack) {
         callers[words++] = GUINT64_TO_LE(stack->frames[i].offset);
     }
     int64_t binary = binary_id(writer, stack->frames[0].file);
-    int64_t id = PFX_SQL_RUN(writer->store,
-                             "INSERT INTO stacks(binary, offset, callers, truncated) VALUES(?, ?, ?, ?)"
-                             " ON CONFLICT DO UPDATE SET id = id RETURNING id",
-                             "iibi", binary, stack->frames[0].offset, callers, words * sizeof *callers,
-                             (int64_t)stack->truncated);
+    int64_t id =
+        PFX_SQL_RUN(writer->store,
+                    "INSERT INTO stacks(binary, offset, callers, truncated) VALUES(?, ?, ?, ?)"
+                    " ON CONFLICT DO UPDATE SET id = id RETURNING id",
+                    "iibi", binary, stack->frames[0].offset, callers, words * sizeof *callers,
+                    (int64_t)stack->truncated);
     PFX_SQL_RUN(writer->store,
-                "INSERT INTO samples VALUES(?, ?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count",
+                "INSERT INTO samples VALUES(?, ?, ?) ON CONFLICT DO UPDATE SET count = count + "
+                "excluded.count",
                 "iii", writer->window, id, stack->count);
 }
 
 static void write_counts(const Writer *writer, int64_t binary, const Pfx__FunctionCounts *more) {
     PfxStore *store = writer->store;
-    sqlite3_stmt *stored = pfx_sql(store, "SELECT data FROM counts WHERE window = ? AND binary = ? AND function = ?",
-                                   "iii", writer->window, binary, more->function);
-    g_autoptr(Pfx__FunctionCounts) total = pfx_sql_row(store, stored) ? pfx_sql_counts(store, stored, 0) : NULL;
+    sqlite3_stmt *stored =
+        pfx_sql(store, "SELECT data FROM counts WHERE window = ? AND binary = ? AND function = ?",
+                "iii", writer->window, binary, more->function);
+    g_autoptr(Pfx__FunctionCounts) total =
+        pfx_sql_row(store, stored) ? pfx_sql_counts(store, stored, 0) : NULL;
     const Pfx__FunctionCounts *counts = total && pfx_counts_add(total, more) ? total : more;
     g_autofree uint8_t *data = g_malloc(pfx__function_counts__get_packed_size(counts) + 1);
     size_t size = pfx__function_counts__pack(counts, data);
 
-    PFX_SQL_RUN(store, "INSERT INTO counts VALUES(?, ?, ?, ?) ON CONFLICT DO UPDATE SET data = excluded.data",
-                "iiib", writer->window, binary, more->function, data, size);
+    PFX_SQL_RUN(
+        store,
+        "INSERT INTO counts VALUES(?, ?, ?, ?) ON CONFLICT DO UPDATE SET data = excluded.data",
+        "iiib", writer->window, binary, more->function, data, size);
 }
 
 static void write_window(Writer *writer) {
@@ -68,18 +74,20 @@ static void write_window(Writer *writer) {
         return;
     writer->window = PFX_SQL_RUN(
         writer->store,
-        "INSERT INTO windows(program, start, seconds, event, period_ns, samples, lost, bursts, burst_ns)"
+        "INSERT INTO windows(program, start, seconds, event, period_ns, samples, lost, bursts, "
+        "burst_ns)"
         " VALUES(?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET"
         " samples = samples + excluded.samples, lost = lost + excluded.lost,"
         " bursts = bursts + excluded.bursts, burst_ns = burst_ns + excluded.burst_ns RETURNING id",
         "iiisiiiii", writer->program, batch->time - batch->time % PFX_WINDOW_SECONDS,
-        (int64_t)PFX_WINDOW_SECONDS, batch->event, batch->period_ns, samples, batch->lost, batch->bursts,
-        batch->burst_ns);
+        (int64_t)PFX_WINDOW_SECONDS, batch->event, batch->period_ns, samples, batch->lost,
+        batch->bursts, batch->burst_ns);
 
     for (const GList *at = stacks; at; at = at->next)
         write_stack(writer, at->data);
     for (const GList *file = files; file; file = file->next) {
-        g_autoptr(GList) functions = g_hash_table_get_values(g_hash_table_lookup(batch->counts, file->data));
+        g_autoptr(GList) functions =
+            g_hash_table_get_values(g_hash_table_lookup(batch->counts, file->data));
 
         for (const GList *at = functions; at; at = at->next)
             write_counts(writer, binary_id(writer, file->data), at->data);
@@ -113,10 +121,11 @@ bool pfx_store_add(PfxStore *store, const PfxBatch *batch, GError **error) {
     Writer writer = { store, batch, binary_ids, 0, 0 };
 
     pfx_sql_begin(store, true);
-    writer.program = PFX_SQL_RUN(store,
-                                 "INSERT INTO programs(owner, name, sampler) VALUES(?, ?, ?)"
-                                 " ON CONFLICT DO UPDATE SET sampler = excluded.sampler RETURNING id",
-                                 "iss", (int64_t)batch->owner, batch->program, batch->sampler);
+    writer.program =
+        PFX_SQL_RUN(store,
+                    "INSERT INTO programs(owner, name, sampler) VALUES(?, ?, ?)"
+                    " ON CONFLICT DO UPDATE SET sampler = excluded.sampler RETURNING id",
+                    "iss", (int64_t)batch->owner, batch->program, batch->sampler);
     write_window(&writer);
     write_jit_history(&writer);
     return pfx_sql_commit(store, error);
@@ -130,21 +139,26 @@ static void delete_unused_files(PfxStore *store) {
     for (const char *digest; dir && (digest = g_dir_read_name(dir));) {
         g_autofree char *file = pfx_store_file_path(store, digest);
 
-        if (!PFX_SQL_RUN(store, "SELECT 1 FROM binaries WHERE digest = ?", "s", digest) && !store->failure)
+        if (!PFX_SQL_RUN(store, "SELECT 1 FROM binaries WHERE digest = ?", "s", digest) &&
+            !store->failure)
             g_unlink(file);
     }
 }
 
 bool pfx_store_expire(PfxStore *store, GError **error) {
-#define OLDEST_KEPT(table) "(SELECT max(start) - ?1 FROM windows w WHERE w.program = " table ".program)"
+#define OLDEST_KEPT(table)                                                                         \
+    "(SELECT max(start) - ?1 FROM windows w WHERE w.program = " table ".program)"
     pfx_sql_begin(store, true);
-    PFX_SQL_RUN(store, "DELETE FROM notes WHERE time < " OLDEST_KEPT("notes"), "i", (int64_t)PFX_RETENTION_SECONDS);
+    PFX_SQL_RUN(store, "DELETE FROM notes WHERE time < " OLDEST_KEPT("notes"), "i",
+                (int64_t)PFX_RETENTION_SECONDS);
     PFX_SQL_RUN(store, "DELETE FROM generations WHERE time < " OLDEST_KEPT("generations"), "i",
                 (int64_t)PFX_RETENTION_SECONDS);
-    if (PFX_SQL_RUN(store, "DELETE FROM windows WHERE start < " OLDEST_KEPT("windows") " RETURNING 1", "i",
+    if (PFX_SQL_RUN(store,
+                    "DELETE FROM windows WHERE start < " OLDEST_KEPT("windows") " RETURNING 1", "i",
                     (int64_t)PFX_RETENTION_SECONDS)) {
         PFX_SQL_RUN(store, "DELETE FROM stacks WHERE id NOT IN (SELECT stack FROM samples)", "");
-        PFX_SQL_RUN(store, "DELETE FROM binaries WHERE id NOT IN (SELECT binary FROM window_binaries)", "");
+        PFX_SQL_RUN(
+            store, "DELETE FROM binaries WHERE id NOT IN (SELECT binary FROM window_binaries)", "");
     }
     if (!pfx_sql_commit(store, error))
         return false;

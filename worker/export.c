@@ -37,12 +37,13 @@ static void add_features(Export *export, const PfxFunction *function, const PfxM
     for (guint i = 0; i < graph->counters->len; i++) {
         PfxCounter counter = g_array_index(graph->counters, PfxCounter, i);
 
-        json_array_append_new(counters, counter.select < 0 ? json_integer(counter.block) : json_null());
+        json_array_append_new(counters,
+                              counter.select < 0 ? json_integer(counter.block) : json_null());
     }
     g_autoptr(json_t) line = json_pack(
-        "{s:o,s:s,s:f,s:o,s:o,s:o,s:o}", "name", pfx_json_text(graph->name), "hash", hash, "time_ns",
-        pfx_sample_mass(graph, function->samples) * period_ns, "features", rows, "edges", edges,
-        "counters", counters, "log_rates", json_floats(log_rates, graph->block_count));
+        "{s:o,s:s,s:f,s:o,s:o,s:o,s:o}", "name", pfx_json_text(graph->name), "hash", hash,
+        "time_ns", pfx_sample_mass(graph, function->samples) * period_ns, "features", rows, "edges",
+        edges, "counters", counters, "log_rates", json_floats(log_rates, graph->block_count));
     g_autofree char *text = json_dumps(line, JSON_COMPACT | JSON_REAL_PRECISION(7));
     g_string_append_printf(export->features, "%s\n", text);
     export->inferred++;
@@ -60,7 +61,8 @@ static bool add_subject_features(Export *export, const PfxSubject *subject, GErr
     return model != NULL;
 }
 
-static bool add_subject_counts(Export *export, PfxSubject *subject, Pfx__Repair method, GError **error) {
+static bool add_subject_counts(Export *export, PfxSubject *subject, Pfx__Repair method,
+                               GError **error) {
     if (!pfx_repair(subject, method, error))
         return false;
     pfx_profdata_add_catalog(export->profdata, subject->catalog);
@@ -87,7 +89,8 @@ static bool add_subjects(Export *export, const Pfx__Job *job, const int *files, 
         if (job->evidence[i]->origin || !holds_ir(files[i]))
             continue;
         /* One stripped build in the past must not block the export of the others. */
-        g_autoptr(PfxSubject) subject = pfx_subject_load(job, files, i, first_failure ? NULL : &first_failure);
+        g_autoptr(PfxSubject) subject =
+            pfx_subject_load(job, files, i, first_failure ? NULL : &first_failure);
         if (!subject)
             continue;
         found = true;
@@ -100,8 +103,10 @@ static bool add_subjects(Export *export, const Pfx__Job *job, const int *files, 
     if (!found && first_failure)
         return pfx_fail(error, "%s", first_failure->message);
     if (!found)
-        return pfx_fail(error, "none of its sampled code holds IR; build it with clang-%d -O2 "
-                               "$(profixctl flags --cflags)", PFX_LLVM_MAJOR);
+        return pfx_fail(error,
+                        "none of its sampled code holds IR; build it with clang-%d -O2 "
+                        "$(profixctl flags --cflags)",
+                        PFX_LLVM_MAJOR);
     return export->counted + export->inferred > 0 ||
            pfx_fail(error, "no sample fell in code that was built with the plugin");
 }
@@ -116,9 +121,10 @@ bool pfx_job_export(const Pfx__Job *job, const int *files, Pfx__Result *result, 
         bool wants_features = job->query->kind == PFX__QUERY__KIND__FEATURES;
         size_t size = wants_features ? features->len : LLVMGetBufferSize(profdata);
 
-        pfx_result_set_json(result, json_pack("{s:I,s:I,s:I}", "samples", (json_int_t)export.samples,
-                                              "counted_functions", (json_int_t)export.counted,
-                                              "inferred_functions", (json_int_t)export.inferred));
+        pfx_result_set_json(result,
+                            json_pack("{s:I,s:I,s:I}", "samples", (json_int_t) export.samples,
+                                      "counted_functions", (json_int_t) export.counted,
+                                      "inferred_functions", (json_int_t) export.inferred));
         result->reply->file = (ProtobufCBinaryData){
             size, g_memdup2(wants_features ? features->str : LLVMGetBufferStart(profdata), size)
         };

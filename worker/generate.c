@@ -25,8 +25,9 @@ bool pfx_job_compile(const Pfx__Job *job, const int *files, Pfx__Result *result,
 
     double cpu_seconds = (double)subject->samples * subject->period_ns / PFX_NS_PER_S;
     g_autoptr(PfxRegion) region =
-        request->counting ? pfx_region_to_count(subject->catalog)
-                          : pfx_region_to_optimise(subject->catalog, subject->binary, request, cpu_seconds);
+        request->counting
+            ? pfx_region_to_count(subject->catalog)
+            : pfx_region_to_optimise(subject->catalog, subject->binary, request, cpu_seconds);
     report_skipped(region, result);
     if (g_hash_table_size(region->entries) == 0)
         return pfx_fail(error, "no hot function has both IR and an entry that can be patched");

@@ -96,7 +96,8 @@ static void finish_estimate(PfxFunction *function, Pfx__Repair method, double fa
 static double burst_total(const PfxFunction *function) {
     double sum = 0;
 
-    for (uint32_t i = 0; function->bursts && function->bursts->n_counts && i < function->graph->block_count; i++)
+    for (uint32_t i = 0;
+         function->bursts && function->bursts->n_counts && i < function->graph->block_count; i++)
         sum += (double)function->bursts->counts[i];
     return sum;
 }
@@ -113,8 +114,9 @@ static void use_bursts(PfxFunction *function, double factor) {
         PfxCounter counter = g_array_index(graph->counters, PfxCounter, i);
 
         if (counter.select >= 0)
-            function->counts[graph->block_count + counter.select] = MIN(
-                function->counts[graph->block_count + counter.select], function->counts[counter.block]);
+            function->counts[graph->block_count + counter.select] =
+                MIN(function->counts[graph->block_count + counter.select],
+                    function->counts[counter.block]);
     }
     scale(graph, function->counts, factor);
     function->value_scale = factor;
@@ -191,7 +193,8 @@ static void raise_to_counted_calls(const PfxCatalog *catalog) {
     g_hash_table_iter_init(&iterator, calls_of);
     while (g_hash_table_iter_next(&iterator, (void **)&callee, (void **)&calls))
         /* An entry that the solver only rounded up to 1 is no base for the other blocks. */
-        if (*calls > callee->counts[0] && *calls < UNDERCOUNT_FACTOR * UNDERCOUNT_FACTOR * callee->counts[0])
+        if (*calls > callee->counts[0] &&
+            *calls < UNDERCOUNT_FACTOR * UNDERCOUNT_FACTOR * callee->counts[0])
             scale(callee->graph, callee->counts, *calls / callee->counts[0]);
 }
 

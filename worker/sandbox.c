@@ -5,10 +5,10 @@
 #include <grp.h>
 #include <seccomp.h>
 #include <signal.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 enum { NOBODY = 65534, CPU_SECONDS = 600 };
@@ -17,15 +17,15 @@ static const rlim_t ADDRESS_SPACE = (rlim_t)8 << 30;
 /* Everything else fails with EPERM. That includes stat by name, and so glibc's fstat(), which
  * could look at any path; fstat() below takes its place. */
 static const int allowed_calls[] = {
-    SCMP_SYS(brk),           SCMP_SYS(clock_gettime),  SCMP_SYS(close),
-    SCMP_SYS(exit),          SCMP_SYS(exit_group),     SCMP_SYS(fstat),
-    SCMP_SYS(futex),         SCMP_SYS(getpid),         SCMP_SYS(getrandom),
-    SCMP_SYS(gettid),        SCMP_SYS(lseek),          SCMP_SYS(madvise),
-    SCMP_SYS(memfd_create),  SCMP_SYS(mmap),           SCMP_SYS(mprotect),
-    SCMP_SYS(mremap),        SCMP_SYS(munmap),         SCMP_SYS(pread64),
-    SCMP_SYS(read),          SCMP_SYS(recvmsg),        SCMP_SYS(restart_syscall),
-    SCMP_SYS(rt_sigaction),  SCMP_SYS(rt_sigprocmask), SCMP_SYS(rt_sigreturn),
-    SCMP_SYS(sendmsg),       SCMP_SYS(write),
+    SCMP_SYS(brk),          SCMP_SYS(clock_gettime),  SCMP_SYS(close),
+    SCMP_SYS(exit),         SCMP_SYS(exit_group),     SCMP_SYS(fstat),
+    SCMP_SYS(futex),        SCMP_SYS(getpid),         SCMP_SYS(getrandom),
+    SCMP_SYS(gettid),       SCMP_SYS(lseek),          SCMP_SYS(madvise),
+    SCMP_SYS(memfd_create), SCMP_SYS(mmap),           SCMP_SYS(mprotect),
+    SCMP_SYS(mremap),       SCMP_SYS(munmap),         SCMP_SYS(pread64),
+    SCMP_SYS(read),         SCMP_SYS(recvmsg),        SCMP_SYS(restart_syscall),
+    SCMP_SYS(rt_sigaction), SCMP_SYS(rt_sigprocmask), SCMP_SYS(rt_sigreturn),
+    SCMP_SYS(sendmsg),      SCMP_SYS(write),
 };
 static const int allowed_fcntls[] = { F_DUPFD_CLOEXEC, F_GETFL, F_ADD_SEALS, F_GET_SEALS };
 
@@ -59,8 +59,8 @@ static int load_filter(void) {
 
 bool pfx_enter_sandbox(GError **error) {
     /* libperf's descriptors are not close-on-exec. */
-    if (close_range(STDERR_FILENO + 1, ~0U, 0) < 0 || !lower_limit(RLIMIT_AS, ADDRESS_SPACE) || !lower_limit(RLIMIT_CPU, CPU_SECONDS) ||
-        !lower_limit(RLIMIT_CORE, 0))
+    if (close_range(STDERR_FILENO + 1, ~0U, 0) < 0 || !lower_limit(RLIMIT_AS, ADDRESS_SPACE) ||
+        !lower_limit(RLIMIT_CPU, CPU_SECONDS) || !lower_limit(RLIMIT_CORE, 0))
         return pfx_fail_errno(error, errno, "the worker cannot limit itself");
     if (geteuid() == 0 && (setgroups(0, NULL) < 0 || setgid(NOBODY) < 0 || setuid(NOBODY) < 0))
         return pfx_fail_errno(error, errno, "the worker cannot give up root");
@@ -69,5 +69,6 @@ bool pfx_enter_sandbox(GError **error) {
         return pfx_fail_errno(error, errno, "the worker cannot detach itself");
 
     int result = load_filter();
-    return result == 0 || pfx_fail_errno(error, -result, "the worker cannot load its seccomp filter");
+    return result == 0 ||
+           pfx_fail_errno(error, -result, "the worker cannot load its seccomp filter");
 }

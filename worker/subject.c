@@ -13,9 +13,9 @@ static void add_samples(PfxSubject *subject, const Pfx__Job *job, const int *fil
 
         if (i != index && !generated)
             continue;
-        subject->samples +=
-            pfx_attribute_samples(subject->catalog, generated ? generated : subject->binary, evidence,
-                                  compile ? compile->hot : NULL, compile ? compile->n_hot : 0);
+        subject->samples += pfx_attribute_samples(
+            subject->catalog, generated ? generated : subject->binary, evidence,
+            compile ? compile->hot : NULL, compile ? compile->n_hot : 0);
         cpu_ns += evidence->cpu_ns;
         for (size_t j = 0; j < evidence->n_samples; j++)
             samples += evidence->samples[j];

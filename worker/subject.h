@@ -6,8 +6,8 @@
 typedef struct {
     PfxBinary *binary;
     PfxCatalog *catalog;
-    uint64_t samples;  /* That found a block. */
-    double period_ns;  /* Of one sample. */
+    uint64_t samples; /* That found a block. */
+    double period_ns; /* Of one sample. */
 } PfxSubject;
 
 /* Of the job's Evidence number @index, and of the code generated from it. */

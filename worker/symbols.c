@@ -54,7 +54,8 @@ static void add_rows(const Pfx__Job *job, size_t index, int file, GHashTable *ro
     Row *row = NULL;
 
     for (size_t i = 0; i < evidence->n_offsets; i++) {
-        const PfxElfSymbol *symbol = binary ? pfx_binary_function_at(binary, evidence->offsets[i]) : NULL;
+        const PfxElfSymbol *symbol =
+            binary ? pfx_binary_function_at(binary, evidence->offsets[i]) : NULL;
 
         if (!row || symbol != previous) {
             g_autofree char *name = symbol ? pfx_demangle(symbol->name) : g_strdup("[unknown]");
@@ -73,7 +74,8 @@ static void add_rows(const Pfx__Job *job, size_t index, int file, GHashTable *ro
 }
 
 bool pfx_job_top(const Pfx__Job *job, const int *files, Pfx__Result *result, GError **error) {
-    g_autoptr(GHashTable) row_by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) row_by_name =
+        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autoptr(GPtrArray) rows = g_ptr_array_new_with_free_func(free_row);
     json_t *functions = json_array();
     uint64_t total = 0;
@@ -86,11 +88,13 @@ bool pfx_job_top(const Pfx__Job *job, const int *files, Pfx__Result *result, GEr
     for (guint i = 0; i < rows->len; i++) {
         const Row *row = rows->pdata[i];
 
-        json_array_append_new(functions, json_pack("{s:o,s:o,s:f,s:I}", "name", pfx_json_text(row->name),
-                                                   "binary", pfx_json_text(row->binary), "share",
-                                                   (double)row->samples / (double)total, "samples",
-                                                   (json_int_t)row->samples));
+        json_array_append_new(functions,
+                              json_pack("{s:o,s:o,s:f,s:I}", "name", pfx_json_text(row->name),
+                                        "binary", pfx_json_text(row->binary), "share",
+                                        (double)row->samples / (double)total, "samples",
+                                        (json_int_t)row->samples));
     }
-    pfx_result_set_json(result, json_pack("{s:I,s:o}", "samples", (json_int_t)total, "functions", functions));
+    pfx_result_set_json(
+        result, json_pack("{s:I,s:o}", "samples", (json_int_t)total, "functions", functions));
     return true;
 }

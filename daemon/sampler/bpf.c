@@ -33,8 +33,8 @@ static uint64_t drain(PfxSampler *base, PfxSampleHandler *handle, void *data) {
     for (int result = 0, reads = 0; result == 0; reads++) {
         uint32_t found = STACKS_PER_READ;
 
-        result = bpf_map_lookup_and_delete_batch(sampler->stacks, reads ? &position : NULL, &position,
-                                                 stacks, counts, &found, NULL);
+        result = bpf_map_lookup_and_delete_batch(sampler->stacks, reads ? &position : NULL,
+                                                 &position, stacks, counts, &found, NULL);
         for (uint32_t i = 0; (result == 0 || result == -ENOENT) && i < found; i++)
             if (counts[i] > 0)
                 handle(&(PfxSample){ (pid_t)stacks[i].pid, (const uint64_t *)stacks[i].addresses,
@@ -52,7 +52,8 @@ static void enable(PfxSampler *base, bool enabled) {
     const GArray *events = ((BpfSampler *)base)->events;
 
     for (guint i = 0; i < events->len; i++)
-        ioctl(g_array_index(events, int, i), enabled ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
+        ioctl(g_array_index(events, int, i),
+              enabled ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
 }
 
 static void free_sampler(PfxSampler *base) {
@@ -72,11 +73,14 @@ static bool load(BpfSampler *sampler) {
     PfxBpfState state = { 0 };
     struct stat pid_namespace;
 
-    if (stat("/proc/self/ns/pid", &pid_namespace) == 0 && pid_namespace.st_ino != FIRST_PID_NAMESPACE)
+    if (stat("/proc/self/ns/pid", &pid_namespace) == 0 &&
+        pid_namespace.st_ino != FIRST_PID_NAMESPACE)
         state = (PfxBpfState){ pid_namespace.st_dev, pid_namespace.st_ino, 0 };
     libbpf_set_print(NULL);
-    if (!(sampler->object = bpf_object__open_mem(bpf_program, bpf_program_end - bpf_program, NULL)) ||
-        bpf_map__set_max_entries(bpf_object__find_map_by_name(sampler->object, "stacks"), capacity) < 0 ||
+    if (!(sampler->object =
+              bpf_object__open_mem(bpf_program, bpf_program_end - bpf_program, NULL)) ||
+        bpf_map__set_max_entries(bpf_object__find_map_by_name(sampler->object, "stacks"),
+                                 capacity) < 0 ||
         bpf_object__load(sampler->object) < 0)
         return false;
     sampler->stacks = bpf_object__find_map_fd_by_name(sampler->object, "stacks");
@@ -94,8 +98,7 @@ static bool attach(BpfSampler *sampler, const struct perf_event_attr *event, pid
     return ioctl(fd, PERF_EVENT_IOC_SET_BPF, program) == 0;
 }
 
-PfxSampler *pfx_bpf_sampler_open(const struct perf_event_attr *event, const GArray *threads,
-                                 GError **error) {
+PfxSampler *pfx_bpf_sampler_open(const struct perf_event_attr *event, const GArray *threads) {
     BpfSampler *sampler = g_new(BpfSampler, 1);
 
     *sampler = (BpfSampler){ { "ebpf", drain, enable, free_sampler },
@@ -105,7 +108,6 @@ PfxSampler *pfx_bpf_sampler_open(const struct perf_event_attr *event, const GArr
         ok = attach(sampler, event, g_array_index(threads, pid_t, i));
     if (ok)
         return &sampler->base;
-    pfx_fail_errno(error, errno, "cannot load the eBPF sampler");
     free_sampler(&sampler->base);
     return NULL;
 }

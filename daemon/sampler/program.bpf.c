@@ -26,7 +26,8 @@ static __always_inline __u32 current_pid(const PfxBpfState *shared) {
 
     if (!shared->namespace_inode)
         return bpf_get_current_pid_tgid() >> 32;
-    bpf_get_ns_current_pid_tgid(shared->namespace_device, shared->namespace_inode, &ids, sizeof ids);
+    bpf_get_ns_current_pid_tgid(shared->namespace_device, shared->namespace_inode, &ids,
+                                sizeof ids);
     return ids.tgid;
 }
 

@@ -46,7 +46,8 @@ static uint64_t drain(PfxSampler *base, PfxSampleHandler *handle, void *data) {
     perf_evlist__for_each_mmap(((RingSampler *)base)->events, ring, false) {
         if (perf_mmap__read_init(ring) < 0)
             continue;
-        for (const struct perf_event_header *header; (header = (void *)perf_mmap__read_event(ring));) {
+        for (const struct perf_event_header *header;
+             (header = (void *)perf_mmap__read_event(ring));) {
             if (header->type == PERF_RECORD_SAMPLE)
                 handle_record((const SampleRecord *)header, handle, data);
             else if (header->type == PERF_RECORD_LOST)
@@ -85,7 +86,8 @@ PfxSampler *pfx_ring_sampler_open(const struct perf_event_attr *event, const GAr
 
     /* The kernel maps inherited events only for one CPU at a time. */
     struct perf_cpu_map *cpus = perf_cpu_map__new(NULL);
-    struct perf_thread_map *tasks = perf_thread_map__new_array((int)threads->len, (pid_t *)threads->data);
+    struct perf_thread_map *tasks =
+        perf_thread_map__new_array((int)threads->len, (pid_t *)threads->data);
     perf_evlist__set_maps(sampler->events, cpus, tasks);
     perf_cpu_map__put(cpus);
     perf_thread_map__put(tasks);
@@ -95,7 +97,10 @@ PfxSampler *pfx_ring_sampler_open(const struct perf_event_attr *event, const GAr
         result = -ENOBUFS;
     if (result == 0)
         return &sampler->base;
-    pfx_fail_errno(error, -result, "perf events");
+    pfx_fail_errno(error, -result, "%s",
+                   result == -EACCES || result == -EPERM
+                       ? "sampling takes root, or kernel.perf_event_paranoid at 2 or less"
+                       : "cannot open perf events");
     free_sampler(&sampler->base);
     return NULL;
 }

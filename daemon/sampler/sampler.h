@@ -1,4 +1,5 @@
-/* Samples the user-space stacks of one process, and of the threads and processes that it starts. */
+/* Samples the user-space stacks of some threads, and of the threads and processes that they start.
+ */
 #pragma once
 
 #include "common/common.h"
@@ -23,13 +24,15 @@ typedef void PfxSampleHandler(const PfxSample *sample, void *data);
 typedef struct PfxSampler PfxSampler;
 struct PfxSampler {
     const char *name;
-    uint64_t (*drain)(PfxSampler *sampler, PfxSampleHandler *handle, void *data); /* Returns losses. */
+    uint64_t (*drain)(PfxSampler *sampler, PfxSampleHandler *handle,
+                      void *data); /* Returns losses. */
     void (*enable)(PfxSampler *sampler, bool enabled);
     void (*free)(PfxSampler *sampler);
 };
 
 /* Uses eBPF where we have the privilege, else a ring buffer. */
-PfxSampler *pfx_sampler_open(pid_t pid, bool from_exec, GError **error);
+PfxSampler *pfx_sampler_open(const GArray *threads, bool from_exec, GError **error);
 
-PfxSampler *pfx_bpf_sampler_open(const struct perf_event_attr *event, const GArray *threads, GError **error);
-PfxSampler *pfx_ring_sampler_open(const struct perf_event_attr *event, const GArray *threads, GError **error);
+PfxSampler *pfx_bpf_sampler_open(const struct perf_event_attr *event, const GArray *threads);
+PfxSampler *pfx_ring_sampler_open(const struct perf_event_attr *event, const GArray *threads,
+                                  GError **error);

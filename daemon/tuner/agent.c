@@ -27,7 +27,8 @@ static void on_message(PfxConnection *connection, Pfx__Envelope *owned) {
 
     if (!envelope) {
         on_closed(agent);
-    } else if (envelope->body_case != PFX__ENVELOPE__BODY_OUTCOME || g_queue_is_empty(&agent->pending)) {
+    } else if (envelope->body_case != PFX__ENVELOPE__BODY_OUTCOME ||
+               g_queue_is_empty(&agent->pending)) {
         pfx_connection_close(connection);
     } else {
         g_autofree Pending *pending = g_queue_pop_head(&agent->pending);
@@ -41,8 +42,14 @@ PfxAgent *pfx_agent_new(PfxProcess *process, PfxConnection *connection, PfxFile 
                         void (*closed)(void *data), void *data) {
     PfxAgent *agent = g_rc_box_new(PfxAgent);
 
-    *agent = (PfxAgent){ process, g_rc_box_acquire(connection), pfx_file_ref(executable), false, NULL,
-                         G_QUEUE_INIT, closed, data };
+    *agent = (PfxAgent){ process,
+                         g_rc_box_acquire(connection),
+                         pfx_file_ref(executable),
+                         false,
+                         NULL,
+                         G_QUEUE_INIT,
+                         closed,
+                         data };
     connection->handle = on_message;
     connection->data = agent;
     return agent;
@@ -59,14 +66,15 @@ void pfx_agent_unref(PfxAgent *agent) {
     g_rc_box_release_full(agent, clear_agent);
 }
 
-void pfx_agent_command(PfxAgent *agent, Pfx__Envelope__BodyCase kind, void *command, const PfxFds *fds,
-                       PfxOutcomeHandler *handle, void *data) {
+void pfx_agent_command(PfxAgent *agent, Pfx__Envelope__BodyCase kind, void *command,
+                       const PfxFds *fds, PfxOutcomeHandler *handle, void *data) {
     Pfx__Envelope envelope = PFX__ENVELOPE__INIT;
 
     if (!agent->process) {
         fail(handle, data, "the process has gone");
     } else if (pfx_process_has_own_seccomp(agent->process)) {
-        fail(handle, data, "the process has a seccomp filter, which might kill it for patching itself");
+        fail(handle, data,
+             "the process has a seccomp filter, which might kill it for patching itself");
     } else {
         envelope.body_case = kind;
         envelope.reserve = command; /* The bodies are a union of pointers. */

@@ -22,5 +22,5 @@ PfxAgent *pfx_agent_new(PfxProcess *process, PfxConnection *connection, PfxFile 
                         void (*on_closed)(void *data), void *data);
 void pfx_agent_unref(PfxAgent *agent);
 
-void pfx_agent_command(PfxAgent *agent, Pfx__Envelope__BodyCase kind, void *command, const PfxFds *fds,
-                       PfxOutcomeHandler *handle, void *data);
+void pfx_agent_command(PfxAgent *agent, Pfx__Envelope__BodyCase kind, void *command,
+                       const PfxFds *fds, PfxOutcomeHandler *handle, void *data);

@@ -53,7 +53,8 @@ static bool ended(Build *build, const char *failure) {
 }
 
 static void run_worker(Build *build, PfxWorkerDone *done) {
-    pfx_workers_run(build->agent->connection->daemon->workers, g_steal_pointer(&build->job), &build->files, done, build);
+    pfx_workers_run(build->agent->connection->daemon->workers, g_steal_pointer(&build->job),
+                    &build->files, done, build);
 }
 
 static void on_loaded(const Pfx__Outcome *outcome, void *data) {
@@ -79,7 +80,8 @@ static int code_descriptor(const ProtobufCBinaryData *code) {
 static int counters_descriptor(uint64_t size) {
     g_auto(PfxFd) fd = memfd_create("profix-counters", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 
-    if (fd < 0 || ftruncate(fd, (off_t)size) < 0 || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) < 0)
+    if (fd < 0 || ftruncate(fd, (off_t)size) < 0 ||
+        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) < 0)
         return -1;
     return g_steal_fd(&fd);
 }
@@ -93,13 +95,15 @@ static void remember_code(const Build *build, int code, const Pfx__Result *linke
     fstat(code, &status);
     *generated = (PfxGeneratedCode){
         status.st_ino,
-        pfx_file_new(pfx_memfd_sealed("profix-object", elf->data, elf->len), "[generated]", build->agent->executable),
+        pfx_file_new(pfx_memfd_sealed("profix-object", elf->data, elf->len), "[generated]",
+                     build->agent->executable),
         g_array_new(FALSE, FALSE, sizeof(PfxPlacement)),
     };
     for (size_t i = 0; i < linked->n_placements; i++) {
         const Pfx__Placement *it = linked->placements[i];
 
-        g_array_append_vals(generated->placements, &(PfxPlacement){ it->image_offset, it->size, it->object_offset }, 1);
+        g_array_append_vals(generated->placements,
+                            &(PfxPlacement){ it->image_offset, it->size, it->object_offset }, 1);
     }
     g_array_sort(generated->placements, pfx_compare_u64);
     g_ptr_array_add(build->agent->process->session->generated, generated);
@@ -112,13 +116,16 @@ static void on_linked(Pfx__Result *owned, void *data) {
     if (ended(build, *result->error || result->image ? result->error : "the worker linked nothing"))
         return;
     build->image->compile_seconds += result->cpu_seconds;
-    build->files = (PfxFds){ 2, { code_descriptor(&result->code), counters_descriptor(result->image->counters_size) } };
+    build->files = (PfxFds){
+        2, { code_descriptor(&result->code), counters_descriptor(result->image->counters_size) }
+    };
     if (build->files.fds[0] < 0 || build->files.fds[1] < 0) {
         finish(build, "the daemon is out of memory or descriptors");
         return;
     }
     remember_code(build, build->files.fds[0], result);
-    pfx_agent_command(build->agent, PFX__ENVELOPE__BODY_IMAGE, result->image, &build->files, on_loaded, build);
+    pfx_agent_command(build->agent, PFX__ENVELOPE__BODY_IMAGE, result->image, &build->files,
+                      on_loaded, build);
 }
 
 static void on_reserved(const Pfx__Outcome *outcome, void *data) {
@@ -145,7 +152,8 @@ static void on_compiled(Pfx__Result *owned, void *data) {
     Build *build = data;
 
     for (size_t i = 0; build->agent->process && i < MIN(result->n_skipped, MAX_SKIPS_NOTED); i++)
-        pfx_batch_note(pfx_process_batch(build->agent->process), result->skipped[i]->function, result->skipped[i]->reason);
+        pfx_batch_note(pfx_process_batch(build->agent->process), result->skipped[i]->function,
+                       result->skipped[i]->reason);
     bool is_valid = result->object && pfx_counter_layout_is_valid(result->object);
     if (ended(build, *result->error || is_valid ? result->error : "the worker's code is malformed"))
         return;
@@ -155,13 +163,15 @@ static void on_compiled(Pfx__Result *owned, void *data) {
     reserve.size = build->image->object->image_size;
     reserve.n_imports = build->image->object->n_imports;
     reserve.imports = build->image->object->imports;
-    pfx_agent_command(build->agent, PFX__ENVELOPE__BODY_RESERVE, &reserve, NULL, on_reserved, build);
+    pfx_agent_command(build->agent, PFX__ENVELOPE__BODY_RESERVE, &reserve, NULL, on_reserved,
+                      build);
 }
 
 static bool read_evidence(PfxStore *store, void *data, GError **error) {
     Build *build = data;
 
-    return pfx_store_load(store, &build->program, g_get_real_time() / G_USEC_PER_SEC - LOOK_BACK_SECONDS,
+    return pfx_store_load(store, &build->program,
+                          g_get_real_time() / G_USEC_PER_SEC - LOOK_BACK_SECONDS,
                           build->agent->executable, build->job, &build->files, error);
 }
 
@@ -174,8 +184,12 @@ void pfx_build(PfxAgent *agent, Pfx__Compile *request, PfxBuildDone *done, void 
     const PfxProcess *process = agent->process;
     Build *build = agent->build = g_new(Build, 1);
 
-    *build = (Build){ g_rc_box_acquire(agent), done, data, .name = g_strdup(process->program),
-                      .job = pfx_message_new(&pfx__job__descriptor), .image = g_new0(PfxLoadedImage, 1) };
+    *build = (Build){ g_rc_box_acquire(agent),
+                      done,
+                      data,
+                      .name = g_strdup(process->program),
+                      .job = pfx_message_new(&pfx__job__descriptor),
+                      .image = g_new0(PfxLoadedImage, 1) };
     build->program = (PfxProgramQuery){ build->name, process->owner, process->owner };
     build->job->task_case = PFX__JOB__TASK_COMPILE;
     build->job->compile = request;

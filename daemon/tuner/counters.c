@@ -18,13 +18,15 @@ bool pfx_counter_layout_is_valid(const Pfx__Object *object) {
     uint64_t counters = 0, sites = 0;
 
     for (size_t i = 0; i < object->n_counted; i++) {
-        if (object->counted[i]->first_counter != counters || object->counted[i]->first_site != sites)
+        if (object->counted[i]->first_counter != counters ||
+            object->counted[i]->first_site != sites)
             return false;
         counters += object->counted[i]->counters;
         sites += object->counted[i]->n_site_is_call;
     }
     return object->counters_size <= MAX_COUNTER_BYTES &&
-           (object->n_counted == 0 || sizeof(PfxCounters) + counters * sizeof(uint64_t) <= object->counters_size);
+           (object->n_counted == 0 ||
+            sizeof(PfxCounters) + counters * sizeof(uint64_t) <= object->counters_size);
 }
 
 PfxCounterReader *pfx_counter_reader_new(int fd, const Pfx__Object *object, uint64_t load_bias) {
@@ -43,7 +45,8 @@ static uint64_t growth(uint64_t now, uint64_t before) {
     return now > before ? now - before : 0;
 }
 
-static void add_value(const PfxCounterReader *reader, Pfx__FunctionCounts **functions, uint64_t key, uint64_t count) {
+static void add_value(const PfxCounterReader *reader, Pfx__FunctionCounts **functions, uint64_t key,
+                      uint64_t count) {
     const Pfx__Object *object = reader->object;
     uint64_t site = (key >> PFX_VALUE_BITS) - 1, value = key & PFX_VALUE_MASK;
     size_t low = 0;
@@ -65,7 +68,8 @@ static void add_value(const PfxCounterReader *reader, Pfx__FunctionCounts **func
 static Pfx__FunctionCounts *counts_of(const Pfx__CountedFunction *counted, const PfxCounters *now,
                                       const PfxCounters *before) {
     Pfx__FunctionCounts *counts = pfx_message_new(&pfx__function_counts__descriptor);
-    const uint64_t *after = now->counts + counted->first_counter, *earlier = before->counts + counted->first_counter;
+    const uint64_t *after = now->counts + counted->first_counter,
+                   *earlier = before->counts + counted->first_counter;
 
     counts->function = counted->function;
     counts->hash = counted->hash;
@@ -78,12 +82,14 @@ static Pfx__FunctionCounts *counts_of(const Pfx__CountedFunction *counted, const
     return counts;
 }
 
-void pfx_counter_reader_collect(PfxCounterReader *reader, uint64_t burst_ns, PfxBatch *batch, PfxFile *executable) {
+void pfx_counter_reader_collect(PfxCounterReader *reader, uint64_t burst_ns, PfxBatch *batch,
+                                PfxFile *executable) {
     const Pfx__Object *object = reader->object;
     g_autofree PfxCounters *now = g_malloc(object->counters_size);
     g_autoptr(GPtrArray) functions = g_ptr_array_new_with_free_func(pfx_message_free);
 
-    if (burst_ns == 0 || pread(reader->fd, now, object->counters_size, 0) != (ssize_t)object->counters_size)
+    if (burst_ns == 0 ||
+        pread(reader->fd, now, object->counters_size, 0) != (ssize_t)object->counters_size)
         return;
     for (size_t i = 0; i < object->n_counted; i++)
         g_ptr_array_add(functions, counts_of(object->counted[i], now, reader->before));

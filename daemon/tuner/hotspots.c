@@ -27,7 +27,9 @@ PfxHotspots *pfx_hotspots_new(Pfx__Symbol *const *symbols, size_t count) {
     hotspots->functions = g_array_sized_new(FALSE, FALSE, sizeof(Function), count);
     hotspots->active = g_ptr_array_new();
     for (size_t i = 0; i < count; i++)
-        g_array_append_vals(hotspots->functions, &(Function){ .offset = symbols[i]->offset, .size = symbols[i]->size }, 1);
+        g_array_append_vals(hotspots->functions,
+                            &(Function){ .offset = symbols[i]->offset, .size = symbols[i]->size },
+                            1);
     return hotspots;
 }
 

@@ -45,9 +45,11 @@ static void weigh_measures(const GArray *pairs, double *weights) {
 
     for (guint i = 0; i < pairs->len; i++)
         for (int m = 0; m < MEASURES; m++)
-            totals[m] += g_array_index(pairs, Pair, i).counted[OLD][m] + g_array_index(pairs, Pair, i).counted[NEW][m];
+            totals[m] += g_array_index(pairs, Pair, i).counted[OLD][m] +
+                         g_array_index(pairs, Pair, i).counted[NEW][m];
     for (int m = 0; m < MEASURES; m++)
-        weights[m] = (m == PROGRESS) == (totals[PROGRESS] > 0) ? 1 / (totals[m] + 10.0 * pairs->len) : 0;
+        weights[m] =
+            (m == PROGRESS) == (totals[PROGRESS] > 0) ? 1 / (totals[m] + 10.0 * pairs->len) : 0;
 }
 
 static double work_of(const Pair *pair, int version, const double *weights) {
@@ -83,7 +85,8 @@ static bool estimate(const GArray *pairs, double *log_cost, double *error) {
     return true;
 }
 
-PfxVerdict pfx_trial_add(PfxTrial *trial, const Pfx__Outcome *round, double *cost, double *cost_error) {
+PfxVerdict pfx_trial_add(PfxTrial *trial, const Pfx__Outcome *round, double *cost,
+                         double *cost_error) {
     size_t count = MIN(MIN(round->n_old_slices, round->n_new_slices), PFX_PAIRS_PER_ROUND);
     double log_cost, error;
 
@@ -98,10 +101,12 @@ PfxVerdict pfx_trial_add(PfxTrial *trial, const Pfx__Outcome *round, double *cos
 
     *cost = *cost_error = 0;
     if (!estimate(trial->pairs, &log_cost, &error))
-        return is_last || trial->pairs->len >= MIN_ROUNDS * PFX_PAIRS_PER_ROUND ? PFX_NO_WORK_SEEN : PFX_UNDECIDED;
+        return is_last || trial->pairs->len >= MIN_ROUNDS * PFX_PAIRS_PER_ROUND ? PFX_NO_WORK_SEEN
+                                                                                : PFX_UNDECIDED;
     *cost = exp(log_cost);
     *cost_error = *cost * error;
     if (trial->rounds >= MIN_ROUNDS && log_cost < -MAX(STANDARD_ERRORS * error, MIN_GAIN))
         return PFX_FASTER;
-    return is_last || log_cost - STANDARD_ERRORS * error > -MIN_GAIN ? PFX_NOT_FASTER : PFX_UNDECIDED;
+    return is_last || log_cost - STANDARD_ERRORS * error > -MIN_GAIN ? PFX_NOT_FASTER
+                                                                     : PFX_UNDECIDED;
 }

@@ -15,4 +15,5 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(PfxTrial, pfx_trial_free)
 
 /* Adds a round. Sets @cost to the new code's CPU time per unit of work relative to the old code's,
  * and @cost_error to its standard error; both are 0 while nothing can be said. */
-PfxVerdict pfx_trial_add(PfxTrial *trial, const Pfx__Outcome *round, double *cost, double *cost_error);
+PfxVerdict pfx_trial_add(PfxTrial *trial, const Pfx__Outcome *round, double *cost,
+                         double *cost_error);

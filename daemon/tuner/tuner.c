@@ -19,7 +19,7 @@ static const struct {
     double unclaimed_share; /* That calls for a build. */
     uint64_t first_gap_ns;  /* Before the next one; it doubles each time. */
 } purposes[PFX_PURPOSES] = {
-    [PFX_FOR_COUNTING] = { 0.02, 10 * PFX_NS_PER_S },
+    [PFX_FOR_COUNTING] = { 0.01, 10 * PFX_NS_PER_S },
     [PFX_FOR_OPTIMISING] = { 0.10, 20 * PFX_NS_PER_S },
 };
 
@@ -74,7 +74,8 @@ static bool answered(PfxTuner *tuner) {
     return is_running;
 }
 
-static void command(PfxTuner *tuner, Pfx__Envelope__BodyCase kind, void *body, PfxOutcomeHandler *handle) {
+static void command(PfxTuner *tuner, Pfx__Envelope__BodyCase kind, void *body,
+                    PfxOutcomeHandler *handle) {
     pfx_agent_command(tuner->agent, kind, body, NULL, handle, g_rc_box_acquire(tuner));
 }
 
@@ -89,7 +90,8 @@ static void on_burst(const Pfx__Outcome *outcome, void *data) {
         note(tuner, "no bursts: %s", outcome->error);
     else
         pfx_counter_reader_collect(tuner->counting->counters, outcome->cpu_ns,
-                                   pfx_process_batch(tuner->agent->process), tuner->agent->executable);
+                                   pfx_process_batch(tuner->agent->process),
+                                   tuner->agent->executable);
 }
 
 /* Fires at random, so that bursts do not fall in step with anything that the program does. */
@@ -103,7 +105,8 @@ static void on_burst_timer(uv_timer_t *timer) {
     Pfx__Burst burst = PFX__BURST__INIT;
 
     /* The gap is in wall time too: on many cores CPU time flies, yet patching costs the same. */
-    uv_timer_start(timer, on_burst_timer, (is_due ? gap_ms * 3 / 4 : 1) + g_random_int() % (gap_ms / 2), 0);
+    uv_timer_start(timer, on_burst_timer,
+                   (is_due ? gap_ms * 3 / 4 : 1) + g_random_int() % (gap_ms / 2), 0);
     if (!is_due)
         return;
     tuner->next_burst_ns = cpu_ns + gap_ns * 3 / 4;
@@ -125,7 +128,8 @@ static void revert(PfxTuner *tuner, const char *reason) {
     g_clear_pointer(&tuner->candidate, pfx_loaded_image_free);
     g_clear_pointer(&tuner->trial, pfx_trial_free);
     pfx_hotspots_release(tuner->hotspots, PFX_FOR_OPTIMISING);
-    tuner->next_build_ns[PFX_FOR_OPTIMISING] = tuner->sampled_ns + tuner->build_gap_ns[PFX_FOR_OPTIMISING];
+    tuner->next_build_ns[PFX_FOR_OPTIMISING] =
+        tuner->sampled_ns + tuner->build_gap_ns[PFX_FOR_OPTIMISING];
 }
 
 static void on_kept(const Pfx__Outcome *outcome, void *data) {
@@ -138,7 +142,8 @@ static void on_kept(const Pfx__Outcome *outcome, void *data) {
         return;
     }
     record_generation(tuner, PFX_KEPT);
-    note(tuner, "kept: it does the same work in %.1f%% less CPU time", 100 * (1 - tuner->generation.cost));
+    note(tuner, "kept: it does the same work in %.1f%% less CPU time",
+         100 * (1 - tuner->generation.cost));
     pfx_loaded_image_free(tuner->kept);
     tuner->kept = g_steal_pointer(&tuner->candidate);
 }
@@ -156,7 +161,8 @@ static void on_round(const Pfx__Outcome *outcome, void *data) {
         revert(tuner, outcome->error);
         return;
     }
-    switch (pfx_trial_add(tuner->trial, outcome, &tuner->generation.cost, &tuner->generation.cost_error)) {
+    switch (pfx_trial_add(tuner->trial, outcome, &tuner->generation.cost,
+                          &tuner->generation.cost_error)) {
     case PFX_UNDECIDED:
         run_round(tuner);
         break;
@@ -169,7 +175,8 @@ static void on_round(const Pfx__Outcome *outcome, void *data) {
         revert(tuner, "the new code was not measurably faster");
         break;
     case PFX_NO_WORK_SEEN:
-        revert(tuner, "no work could be counted in the trial; call profix_progress() after each piece");
+        revert(tuner,
+               "no work could be counted in the trial; call profix_progress() after each piece");
         break;
     }
 }
@@ -272,7 +279,8 @@ void pfx_tuner_sample(PfxTuner *tuner, const PfxStackFrame *frame, uint64_t coun
     if (!tuner->hotspots)
         return;
     tuner->sampled_ns += count * PFX_SAMPLE_PERIOD_NS;
-    pfx_hotspots_add(tuner->hotspots, frame->file == tuner->agent->executable ? frame->offset : UINT64_MAX, count);
+    pfx_hotspots_add(tuner->hotspots,
+                     frame->file == tuner->agent->executable ? frame->offset : UINT64_MAX, count);
 }
 
 static void on_inspected(Pfx__Result *owned, void *data) {
@@ -315,8 +323,9 @@ void pfx_tuner_start(PfxProcess *process, PfxConnection *connection) {
     Pfx__Job *job = pfx_message_new(&pfx__job__descriptor);
     job->task_case = PFX__JOB__TASK_INSPECT;
     tuner->is_inspecting = true;
-    pfx_workers_run(connection->daemon->workers, job, &(PfxFds){ 1, { fcntl(executable->fd, F_DUPFD_CLOEXEC, 0) } },
-                    on_inspected, g_rc_box_acquire(tuner));
+    pfx_workers_run(connection->daemon->workers, job,
+                    &(PfxFds){ 1, { fcntl(executable->fd, F_DUPFD_CLOEXEC, 0) } }, on_inspected,
+                    g_rc_box_acquire(tuner));
 }
 
 void pfx_tuner_stop(PfxTuner *tuner) {
@@ -342,7 +351,8 @@ const char *pfx_tuner_activity(const PfxProcess *process) {
     if (tuner->candidate)
         return "in a trial";
     if (tuner->is_building)
-        return tuner->building_for == PFX_FOR_COUNTING ? "compiling counting copies" : "compiling optimised code";
+        return tuner->building_for == PFX_FOR_COUNTING ? "compiling counting copies"
+                                                       : "compiling optimised code";
     if (tuner->kept)
         return "running optimised code";
     return tuner->counting ? "counting in bursts" : "looking for hotspots";

@@ -48,7 +48,8 @@ static void *allocate(size_t count, size_t size) {
 static bool is_supported(LLVMModuleRef module) {
     /* Slots are 32-bit offsets, and entries are x86-64 code. */
     return strncmp(LLVMGetTarget(module), "x86_64", strlen("x86_64")) == 0 &&
-           !pfx_ir_has_module_flag(module, "Code Model") && !LLVMGetNamedGlobal(module, RECORD_NAME);
+           !pfx_ir_has_module_flag(module, "Code Model") &&
+           !LLVMGetNamedGlobal(module, RECORD_NAME);
 }
 
 static void compress_module(PfxSnapshot *snapshot, LLVMModuleRef module) {
@@ -118,8 +119,8 @@ static LLVMValueRef add_accessor(Table *table, LLVMValueRef variable) {
     LLVMTypeRef pointer = LLVMTypeOf(variable);
     LLVMValueRef address = LLVMGetIntrinsicDeclaration(
         table->module, LLVMLookupIntrinsicID(name, strlen(name)), &pointer, 1);
-    LLVMValueRef accessor =
-        LLVMAddFunction(table->module, "profix.accessor", LLVMFunctionType(pointer, NULL, 0, false));
+    LLVMValueRef accessor = LLVMAddFunction(table->module, "profix.accessor",
+                                            LLVMFunctionType(pointer, NULL, 0, false));
     LLVMBuilderRef builder = LLVMCreateBuilderInContext(table->context);
 
     LLVMSetLinkage(accessor, LLVMPrivateLinkage);
@@ -131,8 +132,8 @@ static LLVMValueRef add_accessor(Table *table, LLVMValueRef variable) {
 }
 
 static bool binds_at_link_time(LLVMModuleRef module, LLVMValueRef global) {
-    bool may_be_library = pfx_ir_has_module_flag(module, "PIC Level") &&
-                          !pfx_ir_has_module_flag(module, "PIE Level");
+    bool may_be_library =
+        pfx_ir_has_module_flag(module, "PIC Level") && !pfx_ir_has_module_flag(module, "PIE Level");
 
     if (LLVMGetLinkage(global) == LLVMExternalWeakLinkage)
         return false;
@@ -159,9 +160,8 @@ static bool can_have_slot(LLVMValueRef global) {
         return false;
     if (LLVMIsAGlobalVariable(global) && LLVMGetPointerAddressSpace(LLVMTypeOf(global)) != 0)
         return false;
-    return pfx_llvm_is_used(global) ||
-           (is_defined_here(global) && !pfx_ir_is_local(global) &&
-            LLVMGetLinkage(global) != LLVMLinkOnceODRLinkage);
+    return pfx_llvm_is_used(global) || (is_defined_here(global) && !pfx_ir_is_local(global) &&
+                                        LLVMGetLinkage(global) != LLVMLinkOnceODRLinkage);
 }
 
 static void add_symbol(Table *table, size_t number, LLVMValueRef global) {

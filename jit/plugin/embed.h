@@ -12,7 +12,8 @@ typedef struct PfxSnapshot PfxSnapshot;
  * from the saved copy later. Returns NULL for a module that Profix cannot serve. */
 PfxSnapshot *pfx_snapshot_take(LLVMModuleRef module);
 
-/* After optimisation: makes entries patchable and adds the record. Frees @snapshot, or takes NULL. */
+/* After optimisation: makes entries patchable and adds the record. Frees @snapshot, or takes NULL.
+ */
 void pfx_snapshot_embed(PfxSnapshot *snapshot, LLVMModuleRef module);
 
 #ifdef __cplusplus

@@ -34,7 +34,8 @@ struct Step : PassInfoMixin<Step> {
 void add_pgo_prefix(PassBuilder &builder, ModulePassManager &passes, OptimizationLevel level) {
     const std::string simplify = "simplifycfg<switch-range-to-icmp>";
     const std::string combine = "instcombine<no-verify-fixpoint>";
-    const std::string propagate = level.isOptimizingForSize() ? "ipsccp<no-func-spec>" : "ipsccp<func-spec>";
+    const std::string propagate =
+        level.isOptimizingForSize() ? "ipsccp<no-func-spec>" : "ipsccp<func-spec>";
     cantFail(builder.parsePassPipeline(passes, propagate +
                                                    ",called-value-propagation,globalopt,"
                                                    "function<eager-inv>(mem2reg," +
@@ -53,8 +54,9 @@ void add_pgo_prefix(PassBuilder &builder, ModulePassManager &passes, Optimizatio
 }
 
 const StringSet<> prefix_passes = {
-    "IPSCCPPass",      "CalledValuePropagationPass", "GlobalOptPass",
-    "PromotePass",     "InstCombinePass",            "SimplifyCFGPass",
+    "IPSCCPPass",      "CalledValuePropagationPass",
+    "GlobalOptPass",   "PromotePass",
+    "InstCombinePass", "SimplifyCFGPass",
     "GlobalDCEPass",   "ModuleInlinerWrapperPass",
 };
 

@@ -14,7 +14,8 @@ const size_t pfx_arch_entry_bytes = SITE_BYTES + 1;
 const int pfx_arch_patch_steps = STEPS;
 
 uintptr_t pfx_arch_find_site(const uint8_t *function) {
-    return (uintptr_t)function + (memcmp(function, PFX_X86_ENDBR, ENDBR_BYTES) == 0 ? ENDBR_BYTES : 0);
+    return (uintptr_t)function +
+           (memcmp(function, PFX_X86_ENDBR, ENDBR_BYTES) == 0 ? ENDBR_BYTES : 0);
 }
 
 bool pfx_arch_is_untouched(uintptr_t site) {

@@ -13,7 +13,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = Path(__file__).parent / "programs"
 NOBODY = 65534
-PATIENCE = 120  # Seconds. Only a failing test waits this long.
+PATIENCE = 90  # Seconds. Only a failing test waits this long.
 
 
 def wait_for(condition, what):

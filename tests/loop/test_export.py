@@ -27,7 +27,7 @@ def overlap_with_instrumented(profix, profile):
     return float(re.search(r"Edge profile overlap: ([\d.]+)%", report)[1])
 
 
-def test_bursts_give_the_true_odds_after_the_process_and_its_binary_are_gone(profix):
+def test_bursts_give_the_true_odds_after_the_process_and_its_binary_are_gone(profix, capfd):
     program = profix.build(*SOURCES)
     expected = checksums_of(program)
     app = profix.run("--no-jit", "--", program)
@@ -48,10 +48,9 @@ def test_bursts_give_the_true_odds_after_the_process_and_its_binary_are_gone(pro
 
     for plugin in (False, True):
         flags = [f"-fprofile-use={profile}", *STRICT]
-        remarks = profix.folder / "remarks.yaml"
-        recorded = ["-foptimization-record-passes=pgo-icall-prom", f"-foptimization-record-file={remarks}"]
-        rebuilt = profix.build("table.c", "server.c", flags=flags + recorded, plugin=plugin)
-        assert "Promote indirect call" in remarks.read_text()
+        flags += ["-Rpass-missed=inline", "-fdiagnostics-show-hotness"]
+        rebuilt = profix.build(*SOURCES, flags=flags, plugin=plugin)
+        assert re.search(r"table_at.*into on_read.*hotness: \d{7}", capfd.readouterr().err)
         assert checksums_of(rebuilt) == expected
 
 

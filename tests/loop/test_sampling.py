@@ -75,6 +75,17 @@ def test_children_of_a_command_are_sampled_once_under_its_name(profix):
     assert shares(profix)["three_quarters"] > 0.5
 
 
+def test_attach_covers_the_children_that_exist_already(profix):
+    program = profix.build("shares.c", plugin=False)
+    profix.start_daemon()
+    script = f"exec 3<&0; {program} <&3 & echo ready; wait"
+    parent = profix.start("sh", "-c", script, PROFIX_DISABLE="1")
+    parent.stdout.readline()
+    assert profix.ctl("attach", str(parent.pid), "--name", "app").returncode == 0
+    assert len(profix.sampled(100)["processes"]) == 2
+    finish(parent)
+
+
 def test_run_passes_stdio_exit_codes_and_signals_without_a_daemon(profix):
     script = 'read line; echo "$line $1"; echo problem >&2; exit 7'
     result = profix.ctl("run", "--", "sh", "-c", script, "sh", "--no-jit", text="hello\n")

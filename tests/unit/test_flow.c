@@ -9,7 +9,8 @@ static PfxGraph *graph_of(uint32_t blocks, const PfxEdge *edges, size_t count) {
 }
 
 static void test_an_unknown_arm_takes_what_the_other_leaves(void **state) {
-    g_autoptr(PfxGraph) diamond = graph_of(4, (PfxEdge[]){ { 0, 1 }, { 0, 2 }, { 1, 3 }, { 2, 3 } }, 4);
+    g_autoptr(PfxGraph) diamond =
+        graph_of(4, (PfxEdge[]){ { 0, 1 }, { 0, 2 }, { 1, 3 }, { 2, 3 } }, 4);
     double counts[] = { 100, 70, 0, 100 };
 
     pfx_conserve_flow(diamond, counts, (bool[]){ true, true, false, true });

@@ -4,7 +4,8 @@
 enum { FIRST = 0x1000, SECOND = 0x2000 };
 
 static int create(void **state) {
-    Pfx__Symbol first = { .offset = FIRST, .size = 0x100 }, second = { .offset = SECOND, .size = 0x100 };
+    Pfx__Symbol first = { .offset = FIRST, .size = 0x100 },
+                second = { .offset = SECOND, .size = 0x100 };
 
     *state = pfx_hotspots_new((Pfx__Symbol *[]){ &first, &second }, 2);
     return 0;
@@ -68,8 +69,10 @@ static void test_a_new_phase_shows_soon_and_the_old_one_fades(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(test_shares_are_of_all_samples, create, destroy),
-        cmocka_unit_test_setup_teardown(test_a_claim_holds_for_its_purpose_until_released, create, destroy),
-        cmocka_unit_test_setup_teardown(test_a_new_phase_shows_soon_and_the_old_one_fades, create, destroy),
+        cmocka_unit_test_setup_teardown(test_a_claim_holds_for_its_purpose_until_released, create,
+                                        destroy),
+        cmocka_unit_test_setup_teardown(test_a_new_phase_shows_soon_and_the_old_one_fades, create,
+                                        destroy),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

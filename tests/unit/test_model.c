@@ -12,7 +12,8 @@ static void test_the_sampled_arm_of_a_branch_is_predicted_hotter(void **state) {
 
     g_array_append_vals(diamond->edges, (PfxEdge[]){ { 0, 1 }, { 0, 2 }, { 1, 3 }, { 2, 3 } }, 4);
     for (int i = 0; i < 4; i++)
-        diamond->blocks[i] = (PfxBlock){ .operations = { 6, 0, 2 }, .static_frequency = i % 3 ? 0.5F : 1 };
+        diamond->blocks[i] =
+            (PfxBlock){ .operations = { 6, 0, 2 }, .static_frequency = i % 3 ? 0.5F : 1 };
     for (int hot = 1; hot <= 2; hot++) {
         const PfxBlockSamples busy = { 200, 0, 10, 20 }, idle = { 0, 0, 0, 20 };
         PfxBlockSamples samples[] = { busy, hot == 1 ? busy : idle, hot == 2 ? busy : idle, busy };

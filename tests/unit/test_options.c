@@ -6,8 +6,15 @@ static void test_durations_as_people_type_them(void **state) {
         const char *text;
         uint64_t seconds;
     } cases[] = {
-        { "90s", 90 },     { "15m", 900 },       { "1h30m", 5400 },   { "1h 30min", 5400 }, { " 2 Days\r\n", 172800 },
-        { "1.5h", 5400 },  { "1H", 3600 },       { "0.2s", 1 },       { "1w", 604800 },
+        { "90s", 90 },
+        { "15m", 900 },
+        { "1h30m", 5400 },
+        { "1h 30min", 5400 },
+        { " 2 Days\r\n", 172800 },
+        { "1.5h", 5400 },
+        { "1H", 3600 },
+        { "0.2s", 1 },
+        { "1w", 604800 },
         { "99999999999999999999999d", UINT32_MAX },
     };
 
@@ -20,7 +27,8 @@ static void test_durations_as_people_type_them(void **state) {
 }
 
 static void test_what_is_no_duration_is_named(void **state) {
-    static const char *const cases[] = { "", "60", "h", "-1h", "1,5h", "1.2.3s", "0s", "1y", "1h30", "1e3s" };
+    static const char *const cases[] = { "",       "60", "h",  "-1h",  "1,5h",
+                                         "1.2.3s", "0s", "1y", "1h30", "1e3s" };
 
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         g_autofree char *quoted = g_strdup_printf("'%s' is not a duration", cases[i]);

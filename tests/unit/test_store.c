@@ -59,17 +59,20 @@ static PfxBatch *batch_at(uid_t owner, int64_t time) {
     return batch;
 }
 
-static void add_samples(const Fixture *fixture, uid_t owner, int64_t time, PfxFile *file, uint64_t offset, uint64_t count) {
+static void add_samples(const Fixture *fixture, uid_t owner, int64_t time, PfxFile *file,
+                        uint64_t offset, uint64_t count) {
     g_autoptr(PfxBatch) batch = batch_at(owner, time);
 
-    pfx_batch_add_stack(batch, (PfxStackFrame[]){ { file, offset }, { file, time % 7 } }, 2, false, count);
+    pfx_batch_add_stack(batch, (PfxStackFrame[]){ { file, offset }, { file, time % 7 } }, 2, false,
+                        count);
     assert_true(pfx_store_add(fixture->store, batch, NULL));
 }
 
 static Loaded load(const Fixture *fixture, uid_t owner, int64_t since, GError **error) {
     Loaded loaded = { pfx_message_new(&pfx__job__descriptor), { 0 } };
 
-    pfx_store_load(fixture->store, &(PfxProgramQuery){ "it's; DROP", owner, 0 }, since, NULL, loaded.job, &loaded.files, error);
+    pfx_store_load(fixture->store, &(PfxProgramQuery){ "it's; DROP", owner, 0 }, since, NULL,
+                   loaded.job, &loaded.files, error);
     return loaded;
 }
 
@@ -170,7 +173,8 @@ static void test_old_windows_expire_with_their_binaries_but_a_stopped_program_st
 
     add_samples(fixture, BOB, NOON, fixture->app, 1, 1);
     add_samples(fixture, ALICE, NOON, old, 1, 1);
-    add_samples(fixture, ALICE, NOON + PFX_RETENTION_SECONDS + PFX_WINDOW_SECONDS, fixture->app, 2, 1);
+    add_samples(fixture, ALICE, NOON + PFX_RETENTION_SECONDS + PFX_WINDOW_SECONDS, fixture->app, 2,
+                1);
     assert_int_equal(access(copy, F_OK), 0);
     assert_true(pfx_store_expire(fixture->store, NULL));
     assert_int_equal(access(copy, F_OK), -1);

@@ -13,7 +13,8 @@ typedef struct {
 static Pfx__Slice *slice_of(GRand *random, double phase, double calls, double marks) {
     Pfx__Slice *slice = pfx_message_new(&pfx__slice__descriptor);
     double length = g_rand_double_range(random, 0.9, 1.4);
-    double luck = exp(g_rand_double_range(random, -0.3, 0.3)) * (g_rand_int_range(random, 0, 30) ? 1 : 0.2);
+    double luck =
+        exp(g_rand_double_range(random, -0.3, 0.3)) * (g_rand_int_range(random, 0, 30) ? 1 : 0.2);
 
     slice->cpu_ns = (uint64_t)(PFX_SLICE_CPU_NS * length);
     slice->progress = (uint64_t)(marks * length * phase * luck);
@@ -33,8 +34,9 @@ static PfxVerdict judge(GRand *random, Program program, double *cost) {
             double phase = g_rand_double_range(random, 0.5, 2);
 
             PFX_APPEND(round, old_slices, slice_of(random, phase, program.calls, marks));
-            PFX_APPEND(round, new_slices, slice_of(random, phase, program.calls / program.unit_cost,
-                                                   marks / MAX(program.progress_cost, 0.1)));
+            PFX_APPEND(round, new_slices,
+                       slice_of(random, phase, program.calls / program.unit_cost,
+                                marks / MAX(program.progress_cost, 0.1)));
         }
         verdict = pfx_trial_add(trial, round, cost, &error);
         pfx_message_free(round);

@@ -18,7 +18,8 @@ static int close_ends(void **state) {
 }
 
 static int receive(size_t max_size, Pfx__Reply **reply, PfxFds *fds) {
-    return pfx_wire_receive(ends[1], &pfx__reply__descriptor, max_size, (ProtobufCMessage **)reply, fds);
+    return pfx_wire_receive(ends[1], &pfx__reply__descriptor, max_size, (ProtobufCMessage **)reply,
+                            fds);
 }
 
 static int send_file_of(const uint8_t *bytes, size_t size, const PfxFds *fds) {

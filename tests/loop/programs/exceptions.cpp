@@ -15,7 +15,9 @@ struct Shape {
 };
 
 struct Square : Shape {
-    int area(int scale) const override { return scale * scale; }
+    int area(int scale) const override {
+        return scale * scale;
+    }
 };
 
 struct Broken : Shape {
@@ -29,14 +31,17 @@ struct Broken : Shape {
 int destroyed;
 
 struct Guard {
-    ~Guard() { destroyed++; }
+    ~Guard() {
+        destroyed++;
+    }
 };
 
 __attribute__((noinline)) int measure(const Shape &shape, int scale) {
     static const std::map<int, int> offsets = { { 0, 5 }, { 1, 7 }, { 2, 9 } };
     Guard guard;
 
-    return shape.area(scale) + offsets.at(scale % 3) + (dynamic_cast<const Square *>(&shape) != nullptr);
+    return shape.area(scale) + offsets.at(scale % 3) +
+           (dynamic_cast<const Square *>(&shape) != nullptr);
 }
 
 __attribute__((noinline)) uint64_t measure_all() {

@@ -42,7 +42,8 @@ HOT uint64_t with_addresses(int i) {
 
     if (!first_literal)
         first_literal = literal;
-    return (literal == first_literal) + 2 * (own_address == with_addresses) + 4 * (absent_function != NULL) + literal[i % 8];
+    return (literal == first_literal) + 2 * (own_address == with_addresses) +
+           4 * (absent_function != NULL) + literal[i % 8];
 }
 
 HOT uint64_t with_varargs(int count, ...) {
@@ -123,7 +124,8 @@ static uint64_t shared_work(void) {
 
         large = with_values(large, hash, i);
         hash = mix(hash, with_thread_locals(i) + with_addresses(i) + with_varargs(2, 1.5 * i, 2.5));
-        hash = mix(hash, with_rounding(i) + with_dispatch(code) + with_stored_label(i) + with_setjmp(i));
+        hash = mix(hash,
+                   with_rounding(i) + with_dispatch(code) + with_stored_label(i) + with_setjmp(i));
     }
     return mix(hash, large.words[3]);
 }
