@@ -98,13 +98,13 @@ bool pfx_verb_status(const PfxVerb *verb, char **arguments, GError **error) {
 }
 
 static void print_functions(const json_t *functions, size_t rows) {
-    printf("%6s %9s  %-20s %s\n", "SHARE", "SAMPLES", "BINARY", "FUNCTION");
+    printf("%6s %9s  %-20s %s\n", "SHARE", "SECONDS", "BINARY", "FUNCTION");
     for (size_t i = 0; i < MIN(json_array_size(functions), rows); i++) {
         const json_t *function = json_array_get(functions, i);
         g_autofree char *name = text(function, "name"), *binary = text(function, "binary");
 
-        printf("%5.1f%% %9lld  %-20s %s\n", 100 * number(function, "share"),
-               integer(function, "samples"), binary, name);
+        printf("%5.1f%% %9.2f  %-20s %s\n", 100 * number(function, "share"),
+               number(function, "cpu_seconds"), binary, name);
     }
 }
 

@@ -5,18 +5,22 @@
 
 enum { ATTEMPTS = 4 };
 
-static GArray *list_family(const PfxProcess *process, GHashTable *taken, GPtrArray *descendants) {
+static GArray *list_threads(const PfxFamily *family, GPtrArray *descendants) {
+    uid_t owner = ((const PfxProcess *)family->processes->pdata[0])->owner;
     GArray *threads = g_array_new(FALSE, FALSE, sizeof(pid_t));
     g_autoptr(GArray) children = g_array_new(FALSE, FALSE, sizeof(pid_t));
 
-    pfx_process_list_threads(process, threads);
-    for (guint i = 0; descendants && i < threads->len; i++) {
+    g_ptr_array_set_size(descendants, 0);
+    for (guint i = 0; i < family->processes->len; i++)
+        if (pfx_process_is_owned(family->processes->pdata[i]))
+            pfx_process_list_threads(family->processes->pdata[i], threads);
+    for (guint i = 0; !family->from_exec && i < threads->len; i++) {
         g_array_set_size(children, 0);
         pfx_thread_list_children(g_array_index(threads, pid_t, i), children);
         for (guint j = 0; j < children->len; j++) {
             pid_t pid = g_array_index(children, pid_t, j);
-            bool is_free = pid != getpid() && !g_hash_table_contains(taken, &pid);
-            PfxProcess *child = is_free ? pfx_process_open(pid, process->owner, NULL) : NULL;
+            bool is_free = pid != getpid() && !g_hash_table_contains(family->taken, &pid);
+            PfxProcess *child = is_free ? pfx_process_open(pid, owner, NULL) : NULL;
 
             if (!child)
                 continue;
@@ -41,32 +45,28 @@ static bool has_all(const GArray *threads, const GArray *wanted) {
 /* A thread inherits events only if its creator had them first, and a program that has just begun
  * is busy making threads. So we open again until the family stood still meanwhile. If it never
  * does, the last attempt misses just the threads that were born during it. */
-PfxSampler *pfx_sample_family(PfxProcess *process, GHashTable *taken, bool from_exec,
-                              GPtrArray *descendants, GError **error) {
-    g_autoptr(GArray) threads = list_family(process, taken, from_exec ? NULL : descendants);
+PfxSampler *pfx_sample_family(const PfxFamily *family, GPtrArray **descendants, GError **error) {
+    g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func((GDestroyNotify)pfx_process_free);
+    g_autoptr(GArray) threads = list_threads(family, found);
 
-    for (int attempt = 1;; attempt++) {
+    for (int attempt = 1; threads->len > 0; attempt++) {
         g_autoptr(GError) failure = NULL;
-        PfxSampler *sampler =
-            threads->len > 0 ? pfx_sampler_open(threads, from_exec, &failure) : NULL;
         g_autoptr(GArray) opened = g_steal_pointer(&threads);
+        PfxSampler *sampler =
+            pfx_sampler_open(opened, family->period_ns, family->from_exec, &failure);
 
-        g_ptr_array_set_size(descendants, 0);
-        threads = list_family(process, taken, from_exec ? NULL : descendants);
-        bool is_there = opened->len > 0 && pfx_process_is_owned(process);
-        if (sampler && is_there && (attempt == ATTEMPTS || has_all(opened, threads)))
+        threads = list_threads(family, found);
+        if (sampler && threads->len > 0 && (attempt >= ATTEMPTS || has_all(opened, threads))) {
+            *descendants = g_steal_pointer(&found);
             return sampler;
-        if (sampler)
-            sampler->free(sampler);
-
-        if (!is_there) {
-            pfx_fail_errno(error, ESRCH, "cannot follow process %d", process->pid);
-            return NULL;
         }
-        if (failure && (failure->code != ESRCH || attempt == ATTEMPTS)) {
-            g_propagate_prefixed_error(error, g_steal_pointer(&failure),
-                                       "process %d: ", process->pid);
+        if (sampler) {
+            sampler->free(sampler);
+        } else if (failure->code != ESRCH || attempt >= ATTEMPTS) {
+            g_propagate_error(error, g_steal_pointer(&failure));
             return NULL;
         }
     }
+    pfx_fail_errno(error, ESRCH, "cannot sample it");
+    return NULL;
 }

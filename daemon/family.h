@@ -3,8 +3,13 @@
 #include "daemon/process.h"
 #include "daemon/sampler/sampler.h"
 
-/* Opens one sampler on every thread of @process and of its descendants, which it adds to
- * @descendants. It leaves out other users' processes, those whose pid is in @taken, and all that
- * descend from either. With @from_exec there are none: a command's story begins at its exec. */
-PfxSampler *pfx_sample_family(PfxProcess *process, GHashTable *taken, bool from_exec,
-                              GPtrArray *descendants, GError **error);
+typedef struct {
+    GPtrArray *processes;
+    GHashTable *taken; /* Pids that some session has, whose descendants are that session's too. */
+    uint64_t period_ns;
+    bool from_exec; /* Then there are no descendants: a command's story begins at its exec. */
+} PfxFamily;
+
+/* Opens one sampler on every thread of the processes and of their descendants with the same
+ * owner. Sets @descendants to an array that owns those. */
+PfxSampler *pfx_sample_family(const PfxFamily *family, GPtrArray **descendants, GError **error);

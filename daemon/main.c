@@ -37,7 +37,8 @@ static void become_private(void) {
     g_auto(PfxFd) null = open("/dev/null", O_WRONLY);
 
     setsid();
-    dup2(null, STDERR_FILENO);
+    if (null < 0 || dup2(null, STDERR_FILENO) < 0)
+        close(STDERR_FILENO);
     uv_prepare_init(uv_default_loop(), &idle_check);
     uv_prepare_start(&idle_check, stop_if_idle);
     uv_timer_start(pfx_timer_new(NULL), give_up_waiting, FIRST_CLIENT_WAIT_MS, 0);

@@ -11,7 +11,8 @@ struct PfxRecorder {
     GThreadPool *thread;
     GAsyncQueue *finished;
     uv_async_t wake;
-    GHashTable *batches; /* By owner and name. */
+    GHashTable *batches; /* By owner, period and name. */
+    GQueue oldest_first; /* So that a later verdict or note replaces an earlier one. */
     size_t tasks;
 };
 
@@ -66,13 +67,10 @@ static void on_written(void *batch, const GError *failure) {
         pfx_batch_free(batch);
 }
 
-static gboolean submit_batch(void *key, void *batch, void *recorder) {
-    submit(recorder, write_batch, on_written, batch);
-    return TRUE;
-}
-
 void pfx_recorder_flush(PfxRecorder *recorder) {
-    g_hash_table_foreach_remove(recorder->batches, submit_batch, recorder);
+    for (PfxBatch *batch; (batch = g_queue_pop_head(&recorder->oldest_first));)
+        submit(recorder, write_batch, on_written, batch);
+    g_hash_table_remove_all(recorder->batches);
 }
 
 void pfx_recorder_run(PfxRecorder *recorder, PfxStoreWork *work, PfxStoreDone *done, void *data) {
@@ -80,13 +78,17 @@ void pfx_recorder_run(PfxRecorder *recorder, PfxStoreWork *work, PfxStoreDone *d
     submit(recorder, work, done, data);
 }
 
-PfxBatch *pfx_recorder_batch(PfxRecorder *recorder, uid_t owner, const char *program) {
-    g_autofree char *key = g_strdup_printf("%u %s", owner, program);
+PfxBatch *pfx_recorder_batch(PfxRecorder *recorder, uid_t owner, const char *program,
+                             uint64_t period_ns) {
+    g_autofree char *key =
+        g_strdup_printf("%u %" G_GUINT64_FORMAT " %s", owner, period_ns, program);
     PfxBatch *batch = g_hash_table_lookup(recorder->batches, key);
 
-    if (!batch)
-        g_hash_table_insert(recorder->batches, g_steal_pointer(&key),
-                            batch = pfx_batch_new(owner, program));
+    if (!batch) {
+        batch = pfx_batch_new(owner, program, period_ns);
+        g_hash_table_insert(recorder->batches, g_steal_pointer(&key), batch);
+        g_queue_push_tail(&recorder->oldest_first, batch);
+    }
     return batch;
 }
 

@@ -9,7 +9,8 @@ void pfx_recorder_finish(PfxRecorder *recorder); /* Waits until everything is on
 bool pfx_recorder_is_idle(const PfxRecorder *recorder);
 
 /* The batch is the recorder's, and valid until the next flush. */
-PfxBatch *pfx_recorder_batch(PfxRecorder *recorder, uid_t owner, const char *program);
+PfxBatch *pfx_recorder_batch(PfxRecorder *recorder, uid_t owner, const char *program,
+                             uint64_t period_ns);
 void pfx_recorder_flush(PfxRecorder *recorder);
 
 /* Flushes, runs @work on the store's thread, then @done on the loop. @failure is NULL on success.

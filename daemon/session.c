@@ -6,13 +6,14 @@
 
 /* Drains start often, since the mappings of a short run can be read only while it lasts. */
 enum { FIRST_DRAIN_MS = 5, MAX_ANCESTORS = 64 };
+enum { SAMPLES_PER_RATE = 3000 }; /* At least; so the starting rate lasts six CPU seconds. */
 
 static PfxBatch *batch_of(const PfxSession *session, const char *program) {
-    PfxBatch *batch = pfx_recorder_batch(session->daemon->recorder, session->owner, program);
+    PfxBatch *batch = pfx_recorder_batch(session->daemon->recorder, session->owner, program,
+                                         session->sampler->period_ns);
 
     batch->sampler = session->sampler->name;
     batch->event = PFX_SAMPLED_EVENT;
-    batch->period_ns = PFX_SAMPLE_PERIOD_NS;
     return batch;
 }
 
@@ -39,6 +40,11 @@ static PfxProcess *adopt(PfxSession *session, PfxProcess *process) {
     return process;
 }
 
+static void adopt_all(PfxSession *session, GPtrArray *processes) {
+    while (processes->len > 0)
+        adopt(session, g_ptr_array_steal_index_fast(processes, 0));
+}
+
 static void record_sample(const PfxSample *sample, void *data) {
     PfxSession *session = data;
     PfxProcess *process = g_hash_table_lookup(session->daemon->processes, &sample->pid);
@@ -59,8 +65,9 @@ static void record_sample(const PfxSample *sample, void *data) {
     pfx_batch_add_stack(batch_of(session, process ? process->program : session->program), frames,
                         MAX(depth, 1), depth < sample->depth || depth == PFX_MAX_STACK,
                         sample->count);
+    session->samples += sample->count;
     if (process && process->tuner)
-        pfx_tuner_sample(process->tuner, &frames[0], sample->count);
+        pfx_tuner_sample(process->tuner, &frames[0], sample->count * session->sampler->period_ns);
 }
 
 static void drain(PfxSession *session) {
@@ -76,10 +83,40 @@ void pfx_drain_sessions(PfxDaemon *daemon) {
         drain(daemon->sessions->pdata[i]);
 }
 
+static bool all_paused(const PfxSession *session) {
+    for (guint i = 0; i < session->processes->len; i++)
+        if (!((PfxProcess *)session->processes->pdata[i])->paused)
+            return false;
+    return true;
+}
+
+/* A new period does not reach events that were inherited, so a new sampler takes over. */
+static void settle_rate(PfxSession *session) {
+    uint64_t period_ns = PFX_BESIDE_BURSTS_PERIOD_NS;
+    g_autoptr(GPtrArray) descendants = NULL;
+
+    for (guint i = 0; i < session->processes->len; i++)
+        if (!pfx_tuner_is_counting(((PfxProcess *)session->processes->pdata[i])->tuner))
+            period_ns = PFX_STEADY_PERIOD_NS;
+    if (session->samples < SAMPLES_PER_RATE || period_ns == session->sampler->period_ns ||
+        all_paused(session))
+        return;
+    session->samples = 0;
+    PfxSampler *sampler = pfx_sample_family(
+        &(PfxFamily){ session->processes, session->daemon->processes, period_ns, false },
+        &descendants, NULL);
+    if (!sampler)
+        return;
+    session->sampler->free(session->sampler);
+    session->sampler = sampler;
+    adopt_all(session, descendants);
+}
+
 static void on_timer(uv_timer_t *timer) {
     PfxSession *session = timer->data;
 
     drain(session);
+    settle_rate(session);
     for (guint i = 0; i < session->processes->len; i++) {
         const PfxProcess *process = session->processes->pdata[i];
 
@@ -190,12 +227,16 @@ PfxProcess *pfx_follow_process(PfxDaemon *daemon, pid_t pid, uid_t owner, bool o
     if (session)
         return adopt(session, g_steal_pointer(&process));
 
-    g_autoptr(GPtrArray) descendants =
-        g_ptr_array_new_with_free_func((GDestroyNotify)pfx_process_free);
-    PfxSampler *sampler =
-        pfx_sample_family(process, daemon->processes, from_exec, descendants, error);
-    if (!sampler)
+    g_autoptr(GPtrArray) alone = g_ptr_array_new();
+    g_autoptr(GPtrArray) descendants = NULL;
+    g_ptr_array_add(alone, process);
+    PfxSampler *sampler = pfx_sample_family(
+        &(PfxFamily){ alone, daemon->processes, PFX_STARTING_PERIOD_NS, from_exec }, &descendants,
+        error);
+    if (!sampler) {
+        g_prefix_error(error, "process %d: ", pid);
         return NULL;
+    }
     if (known) {
         session = known->session;
         drain(session);
@@ -206,8 +247,7 @@ PfxProcess *pfx_follow_process(PfxDaemon *daemon, pid_t pid, uid_t owner, bool o
     pfx_mappings_refresh(process->mappings, process->proc_dir, owner, session->generated);
     session->program = pfx_process_file_name(process);
     adopt(session, process);
-    while (descendants->len > 0)
-        adopt(session, g_ptr_array_steal_index_fast(descendants, 0));
+    adopt_all(session, descendants);
     return g_steal_pointer(&process);
 }
 
@@ -236,13 +276,9 @@ void pfx_name_process(PfxProcess *process, const char *name, PfxNameSource sourc
 
 void pfx_pause_process(PfxProcess *process, bool paused) {
     PfxSession *session = process->session;
-    bool all_paused = true;
-
     if (process->paused == paused)
         return;
     drain(session);
     process->paused = paused;
-    for (guint i = 0; i < session->processes->len; i++)
-        all_paused &= ((PfxProcess *)session->processes->pdata[i])->paused;
-    session->sampler->enable(session->sampler, !all_paused);
+    session->sampler->enable(session->sampler, !all_paused(session));
 }

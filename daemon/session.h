@@ -25,6 +25,7 @@ struct PfxSession {
     PfxFile *nowhere;
     uv_timer_t *timer;
     uint64_t drains;
+    uint64_t samples; /* At the present rate. */
 };
 
 /* Starts sampling @pid. It stays in, or joins, a session that covers it unless @own_session. */

@@ -40,8 +40,8 @@ float *pfx_features(const PfxGraph *graph, const PfxBlockSamples *samples) {
         const PfxBlock *block = &graph->blocks[i];
         const PfxBlockSamples *seen = &samples[i];
         const float row[] = {
-            i == 0,
-            successors[i] == 0,
+            (float)(i == 0),
+            (float)(successors[i] == 0),
             block->is_loop_header,
             squash(successors[i]),
             squash(predecessors[i]),
@@ -50,9 +50,9 @@ float *pfx_features(const PfxGraph *graph, const PfxBlockSamples *samples) {
             squash_ratio(block->static_frequency, static_work),
             squash(count),
             squash(mass),
-            seen->code_bytes > 0,
+            (float)(seen->code_bytes > 0),
             squash(seen->code_bytes),
-            seen->samples > 0,
+            (float)(seen->samples > 0),
             squash(seen->samples),
             squash_ratio(seen->samples, mass),
             squash_ratio(seen->density, mass),

@@ -14,11 +14,11 @@ typedef struct {
 typedef struct {
     PfxCatalog *catalog;
     uint64_t *addresses;
-    const uint64_t *samples;
+    const double *samples;
     bool *is_hot;
     size_t count;
     GHashTable *copies;
-    uint64_t attributed;
+    double attributed;
 
     /* Code without a location, such as a spill, counts towards the code before it. */
     const PfxPlace *previous;
@@ -159,7 +159,7 @@ static void attribute_run(const PfxCodeRun *run, void *data) {
     Attribution *attribution = data;
     size_t index =
         pfx_count_below(attribution->addresses, attribution->count, sizeof(uint64_t), run->address);
-    uint64_t samples = 0;
+    double samples = 0;
     bool is_hot = false;
     size_t used;
 
@@ -194,19 +194,18 @@ static void attribute_run(const PfxCodeRun *run, void *data) {
             samples_at(place, is_hot)->inlined_samples += (float)samples;
 }
 
-static bool is_in_hot_symbol(PfxBinary *binary, uint64_t offset, const uint64_t *hot,
-                             size_t count) {
+static bool is_in_hot_symbol(PfxBinary *binary, uint64_t offset, const Pfx__Compile *compile) {
     const PfxElfSymbol *symbol = pfx_binary_function_at(binary, offset);
 
-    return symbol && count > 0 &&
-           bsearch(&symbol->offset, hot, count, sizeof *hot, pfx_compare_u64);
+    return symbol && compile && compile->n_hot > 0 &&
+           bsearch(&symbol->offset, compile->hot, compile->n_hot, sizeof *compile->hot,
+                   pfx_compare_u64);
 }
 
-uint64_t pfx_attribute_samples(PfxCatalog *catalog, PfxBinary *binary,
-                               const Pfx__Evidence *evidence, const uint64_t *hot,
-                               size_t hot_count) {
+double pfx_attribute_samples(PfxCatalog *catalog, PfxBinary *binary, const Pfx__Evidence *evidence,
+                             double period_ns, const Pfx__Compile *compile) {
     g_autofree uint64_t *addresses = g_new(uint64_t, evidence->n_offsets + 1);
-    g_autofree uint64_t *samples = g_new(uint64_t, evidence->n_offsets + 1);
+    g_autofree double *samples = g_new(double, evidence->n_offsets + 1);
     g_autofree bool *is_hot = g_new(bool, evidence->n_offsets + 1);
     g_autoptr(GHashTable) copies = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     Attribution attribution = { catalog, addresses, samples, is_hot, .copies = copies };
@@ -219,9 +218,8 @@ uint64_t pfx_attribute_samples(PfxCatalog *catalog, PfxBinary *binary,
         if (address == UINT64_MAX)
             continue;
         addresses[attribution.count] = address;
-        samples[attribution.count] = evidence->samples[i];
-        is_hot[attribution.count++] =
-            evidence->origin || is_in_hot_symbol(binary, offset, hot, hot_count);
+        samples[attribution.count] = (double)evidence->cpu_ns[i] / period_ns;
+        is_hot[attribution.count++] = evidence->origin || is_in_hot_symbol(binary, offset, compile);
     }
     pfx_walk_code(binary, addresses, attribution.count, attribute_run, &attribution);
 

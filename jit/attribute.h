@@ -6,8 +6,7 @@
 void pfx_index_places(PfxCatalog *catalog, PfxFunction *function, LLVMValueRef body);
 
 /* Adds @evidence from @binary, which is the catalog's own or was compiled from its IR, to the
- * functions' samples. @hot holds the sorted file offsets of hot symbols.
+ * functions' samples, one for each @period_ns. With @compile, marks those in its hot symbols.
  * Returns how many samples found a block. */
-uint64_t pfx_attribute_samples(PfxCatalog *catalog, PfxBinary *binary,
-                               const Pfx__Evidence *evidence, const uint64_t *hot,
-                               size_t hot_count);
+double pfx_attribute_samples(PfxCatalog *catalog, PfxBinary *binary, const Pfx__Evidence *evidence,
+                             double period_ns, const Pfx__Compile *compile);

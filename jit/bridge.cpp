@@ -172,9 +172,9 @@ void pfx_llvm_profdata_add(PfxProfdata *profdata, const char *name, uint64_t has
 void pfx_llvm_profdata_add_site(PfxProfdata *profdata, unsigned kind,
                                 const uint64_t *values_and_counts, size_t pairs) {
     NamedInstrProfRecord &record = profdata->records.back();
-    std::vector<InstrProfValueData> values;
+    std::vector<InstrProfValueData> values(pairs);
     for (size_t i = 0; i < pairs; i++)
-        values.push_back({ values_and_counts[2 * i], values_and_counts[2 * i + 1] });
+        values[i] = { values_and_counts[2 * i], values_and_counts[2 * i + 1] };
     record.addValueData(kind, record.getNumValueSites(kind), values, nullptr);
 }
 

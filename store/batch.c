@@ -58,7 +58,7 @@ static void free_stack(void *data) {
     g_free(stack);
 }
 
-PfxBatch *pfx_batch_new(uid_t owner, const char *program) {
+PfxBatch *pfx_batch_new(uid_t owner, const char *program, uint64_t period_ns) {
     PfxBatch *batch = g_new(PfxBatch, 1);
 
     *batch = (PfxBatch){
@@ -67,6 +67,7 @@ PfxBatch *pfx_batch_new(uid_t owner, const char *program) {
         .time = g_get_real_time() / G_USEC_PER_SEC,
         .sampler = "none",
         .event = "none",
+        .period_ns = period_ns,
         .stacks = g_hash_table_new_full(hash_stack, stacks_equal, free_stack, NULL),
         .counts =
             g_hash_table_new_full(NULL, NULL, pfx_file_unref, (GDestroyNotify)g_hash_table_unref),

@@ -58,7 +58,7 @@ typedef struct {
     GHashTable *notes; /* From a skipped function, or "" for the JIT as a whole, to a sentence. */
 } PfxBatch;
 
-PfxBatch *pfx_batch_new(uid_t owner, const char *program);
+PfxBatch *pfx_batch_new(uid_t owner, const char *program, uint64_t period_ns);
 void pfx_batch_free(void *batch);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PfxBatch, pfx_batch_free)
 

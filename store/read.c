@@ -180,8 +180,8 @@ static void load_samples(const Loader *loader) {
         if (!evidence)
             continue;
         PFX_APPEND(evidence, offsets, sqlite3_column_int64(rows, 1));
-        PFX_APPEND(evidence, samples, sqlite3_column_int64(rows, 2));
-        evidence->cpu_ns += sqlite3_column_int64(rows, 3);
+        PFX_APPEND(evidence, cpu_ns, sqlite3_column_int64(rows, 3));
+        evidence->samples += sqlite3_column_int64(rows, 2);
     }
 }
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch.nn.utils.clip_grad import clip_grad_norm_
 
 import data
 from model import Model, save, sum_by
@@ -32,7 +33,8 @@ def loss_of(model: Model, batch: Sequence[data.Example]) -> Tensor:
     scale_error = (totals.log() - true_totals.log()).abs()
     # Hot functions decide how fast a program is, so they weigh more.
     weights = (times / SAMPLE_PERIOD_NS) ** 0.35
-    return ((missing + 0.3 * divergence + 0.3 * scale_error) * weights).sum() / weights.sum()
+    losses: Tensor = missing + 0.3 * divergence + 0.3 * scale_error
+    return torch.dot(losses, weights) / weights.sum()
 
 
 def train(examples: list[data.Example], epochs: int) -> Model:
@@ -47,7 +49,7 @@ def train(examples: list[data.Example], epochs: int) -> Model:
             loss = loss_of(model, examples[start : start + FUNCTIONS_PER_BATCH])
             optimiser.zero_grad()
             loss.backward()
-            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            clip_grad_norm_(model.parameters(), 1.0)
             optimiser.step()
             schedule.step()
             total += loss.item()

@@ -7,7 +7,7 @@ typedef struct {
     PfxProfdata *profdata;
     GString *features;
     size_t counted, inferred;
-    uint64_t samples;
+    double samples;
 } Export;
 
 static json_t *json_floats(const float *values, size_t count) {

@@ -23,7 +23,7 @@ bool pfx_job_compile(const Pfx__Job *job, const int *files, Pfx__Result *result,
     if (!subject || !pfx_repair(subject, PFX__REPAIR__REPAIR_GNN, error))
         return false;
 
-    double cpu_seconds = (double)subject->samples * subject->period_ns / PFX_NS_PER_S;
+    double cpu_seconds = subject->samples * subject->period_ns / PFX_NS_PER_S;
     g_autoptr(PfxRegion) region =
         request->counting
             ? pfx_region_to_count(subject->catalog)

@@ -6,6 +6,7 @@
 
 /* Machine code that a core gets through; it sets the scale when there is no model. */
 static const double BYTES_PER_NS = 16;
+static const double MAX_LOG_RATE = 3; /* No block runs 20 times in a nanosecond. */
 
 /* Bursts miss the part of a call that began before them, so they undercount long calls. Samples
  * overrule them when this many say that the function runs this much more. */
@@ -61,7 +62,7 @@ static double *estimate(const PfxFunction *function, const PfxModel *model, doub
         double time_ns = pfx_sample_mass(graph, function->samples) * period_ns;
 
         for (uint32_t i = 0; i < graph->block_count; i++)
-            counts[i] = exp(MIN(log_rates[i], 3)) * time_ns;
+            counts[i] = exp(MIN((double)log_rates[i], MAX_LOG_RATE)) * time_ns;
     } else {
         for (uint32_t i = 0; i < graph->block_count; i++)
             counts[i] = function->samples[i].density * period_ns * BYTES_PER_NS;
@@ -106,7 +107,7 @@ static void use_bursts(PfxFunction *function, double factor) {
     const PfxGraph *graph = function->graph;
 
     g_free(function->counts);
-    function->counts = g_new(double, count_length(graph));
+    function->counts = g_new0(double, count_length(graph));
     for (size_t i = 0; i < count_length(graph); i++)
         function->counts[i] = (double)function->bursts->counts[i];
     pfx_conserve_flow(graph, function->counts, NULL);
@@ -124,7 +125,7 @@ static void use_bursts(PfxFunction *function, double factor) {
 
 /* Each function was counted for its own part of the time. */
 static double burst_factor(const PfxSubject *subject, const PfxFunction *function) {
-    double sampled_ns = (double)subject->samples * subject->period_ns;
+    double sampled_ns = subject->samples * subject->period_ns;
 
     return MAX(sampled_ns / (double)function->bursts->exposure_ns, 1);
 }
@@ -179,7 +180,8 @@ static void raise_to_counted_calls(const PfxCatalog *catalog) {
     for (guint i = 0; i < catalog->functions->len; i++) {
         const PfxFunction *caller = catalog->functions->pdata[i];
 
-        for (guint j = 0; caller->value_scale > 0 && j < caller->calls->len; j++) {
+        for (guint j = 0; caller->counts && caller->value_scale > 0 && j < caller->calls->len;
+             j++) {
             PfxCall call = g_array_index(caller->calls, PfxCall, j);
 
             callee = call.callee->function;

@@ -2,25 +2,31 @@
 
 #include "jit/attribute.h"
 
-static void add_samples(PfxSubject *subject, const Pfx__Job *job, const int *files, size_t index) {
-    const Pfx__Compile *compile = job->task_case == PFX__JOB__TASK_COMPILE ? job->compile : NULL;
+static double mean_period_ns(const Pfx__Job *job) {
     uint64_t samples = 0, cpu_ns = 0;
 
+    for (size_t i = 0; i < job->n_evidence; i++) {
+        samples += job->evidence[i]->samples;
+        for (size_t j = 0; j < job->evidence[i]->n_cpu_ns; j++)
+            cpu_ns += job->evidence[i]->cpu_ns[j];
+    }
+    return (double)MAX(cpu_ns, 1) / (double)MAX(samples, 1);
+}
+
+static void add_samples(PfxSubject *subject, const Pfx__Job *job, const int *files, size_t index) {
+    const Pfx__Compile *compile = job->task_case == PFX__JOB__TASK_COMPILE ? job->compile : NULL;
+
+    subject->period_ns = mean_period_ns(job);
     for (size_t i = 0; i < job->n_evidence; i++) {
         const Pfx__Evidence *evidence = job->evidence[i];
         g_autoptr(PfxBinary) generated =
             evidence->origin == index + 1 ? pfx_binary_open(files[i], NULL) : NULL;
 
-        if (i != index && !generated)
-            continue;
-        subject->samples += pfx_attribute_samples(
-            subject->catalog, generated ? generated : subject->binary, evidence,
-            compile ? compile->hot : NULL, compile ? compile->n_hot : 0);
-        cpu_ns += evidence->cpu_ns;
-        for (size_t j = 0; j < evidence->n_samples; j++)
-            samples += evidence->samples[j];
+        if (i == index || generated)
+            subject->samples +=
+                pfx_attribute_samples(subject->catalog, generated ? generated : subject->binary,
+                                      evidence, subject->period_ns, compile);
     }
-    subject->period_ns = (double)cpu_ns / (double)MAX(samples, 1);
 }
 
 static void add_bursts(PfxCatalog *catalog, const Pfx__Evidence *evidence) {

@@ -6,8 +6,9 @@
 typedef struct {
     PfxBinary *binary;
     PfxCatalog *catalog;
-    uint64_t samples; /* That found a block. */
-    double period_ns; /* Of one sample. */
+    double samples;   /* That found a block. */
+    double period_ns; /* Of a mean sample; those taken at other rates count as more or less than
+                         one. */
 } PfxSubject;
 
 /* Of the job's Evidence number @index, and of the code generated from it. */

@@ -3,7 +3,7 @@
 #include "worker/jobs.h"
 
 typedef struct {
-    uint64_t samples;
+    uint64_t cpu_ns;
     char *name;
     const char *binary;
 } Row;
@@ -41,7 +41,7 @@ static void free_row(void *data) {
 static int compare_rows(const void *left, const void *right) {
     const Row *a = *(Row *const *)left, *b = *(Row *const *)right;
 
-    return a->samples != b->samples ? pfx_compare_u64(b, a) : strcmp(a->name, b->name);
+    return a->cpu_ns != b->cpu_ns ? pfx_compare_u64(b, a) : strcmp(a->name, b->name);
 }
 
 /* Generated code counts towards the function of the same name in the binary that it came from. */
@@ -69,7 +69,7 @@ static void add_rows(const Pfx__Job *job, size_t index, int file, GHashTable *ro
             }
         }
         previous = symbol;
-        row->samples += evidence->samples[i];
+        row->cpu_ns += evidence->cpu_ns[i];
     }
 }
 
@@ -84,17 +84,17 @@ bool pfx_job_top(const Pfx__Job *job, const int *files, Pfx__Result *result, GEr
         add_rows(job, i, files[i], row_by_name, rows);
     g_ptr_array_sort(rows, compare_rows);
     for (guint i = 0; i < rows->len; i++)
-        total += ((Row *)rows->pdata[i])->samples;
+        total += ((Row *)rows->pdata[i])->cpu_ns;
     for (guint i = 0; i < rows->len; i++) {
         const Row *row = rows->pdata[i];
 
         json_array_append_new(functions,
-                              json_pack("{s:o,s:o,s:f,s:I}", "name", pfx_json_text(row->name),
+                              json_pack("{s:o,s:o,s:f,s:f}", "name", pfx_json_text(row->name),
                                         "binary", pfx_json_text(row->binary), "share",
-                                        (double)row->samples / (double)total, "samples",
-                                        (json_int_t)row->samples));
+                                        (double)row->cpu_ns / (double)total, "cpu_seconds",
+                                        (double)row->cpu_ns / PFX_NS_PER_S));
     }
-    pfx_result_set_json(
-        result, json_pack("{s:I,s:o}", "samples", (json_int_t)total, "functions", functions));
+    pfx_result_set_json(result, json_pack("{s:f,s:o}", "cpu_seconds", (double)total / PFX_NS_PER_S,
+                                          "functions", functions));
     return true;
 }

@@ -68,7 +68,7 @@ static void free_sampler(PfxSampler *base) {
 
 static bool load(BpfSampler *sampler) {
     /* Twice what all cores can deliver between two drains. */
-    uint32_t capacity = 2 * PFX_NS_PER_MS * PFX_MAX_DRAIN_INTERVAL_MS / PFX_SAMPLE_PERIOD_NS *
+    uint32_t capacity = 2 * PFX_NS_PER_MS * PFX_MAX_DRAIN_INTERVAL_MS / sampler->base.period_ns *
                         sysconf(_SC_NPROCESSORS_ONLN);
     PfxBpfState state = { 0 };
     struct stat pid_namespace;
@@ -101,7 +101,7 @@ static bool attach(BpfSampler *sampler, const struct perf_event_attr *event, pid
 PfxSampler *pfx_bpf_sampler_open(const struct perf_event_attr *event, const GArray *threads) {
     BpfSampler *sampler = g_new(BpfSampler, 1);
 
-    *sampler = (BpfSampler){ { "ebpf", drain, enable, free_sampler },
+    *sampler = (BpfSampler){ { "ebpf", event->sample_period, drain, enable, free_sampler },
                              .events = g_array_new(FALSE, FALSE, sizeof(int)) };
     bool ok = load(sampler);
     for (guint i = 0; ok && i < threads->len; i++)

@@ -81,7 +81,8 @@ PfxSampler *pfx_ring_sampler_open(const struct perf_event_attr *event, const GAr
     with_stacks.sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_CALLCHAIN;
     with_stacks.sample_max_stack = PFX_SAMPLED_FRAMES;
     with_stacks.exclude_callchain_kernel = true;
-    *sampler = (RingSampler){ { "libperf", drain, enable, free_sampler }, perf_evlist__new() };
+    *sampler = (RingSampler){ { "libperf", event->sample_period, drain, enable, free_sampler },
+                              perf_evlist__new() };
     perf_evlist__add(sampler->events, perf_evsel__new(&with_stacks));
 
     /* The kernel maps inherited events only for one CPU at a time. */

@@ -1,11 +1,12 @@
 #include "daemon/sampler/sampler.h"
 
-PfxSampler *pfx_sampler_open(const GArray *threads, bool from_exec, GError **error) {
+PfxSampler *pfx_sampler_open(const GArray *threads, uint64_t period_ns, bool from_exec,
+                             GError **error) {
     const struct perf_event_attr event = {
         .size = sizeof event,
         .type = PERF_TYPE_SOFTWARE,
         .config = PERF_COUNT_SW_CPU_CLOCK,
-        .sample_period = PFX_SAMPLE_PERIOD_NS,
+        .sample_period = period_ns,
         .inherit = true,
         .exclude_kernel = true,
         .exclude_hv = true,

@@ -9,8 +9,14 @@
 
 #define PFX_SAMPLED_EVENT "cpu-clock"
 
-/* Off any round period, so that samples do not fall in step with the program's own timers. */
-enum { PFX_SAMPLE_PERIOD_NS = 2004008, PFX_MAX_DRAIN_INTERVAL_MS = 500 };
+/* A session starts fast, to find hotspots soon, and then settles. Where bursts count, samples have
+ * little left to tell. Prime rates do not fall in step with the program's own timers. */
+enum {
+    PFX_STARTING_PERIOD_NS = 1000000000 / 499,
+    PFX_STEADY_PERIOD_NS = 1000000000 / 199,
+    PFX_BESIDE_BURSTS_PERIOD_NS = 1000000000 / 47,
+    PFX_MAX_DRAIN_INTERVAL_MS = 500,
+};
 
 typedef struct {
     pid_t pid;
@@ -24,6 +30,7 @@ typedef void PfxSampleHandler(const PfxSample *sample, void *data);
 typedef struct PfxSampler PfxSampler;
 struct PfxSampler {
     const char *name;
+    uint64_t period_ns;
     uint64_t (*drain)(PfxSampler *sampler, PfxSampleHandler *handle,
                       void *data); /* Returns losses. */
     void (*enable)(PfxSampler *sampler, bool enabled);
@@ -31,7 +38,8 @@ struct PfxSampler {
 };
 
 /* Uses eBPF where we have the privilege, else a ring buffer. */
-PfxSampler *pfx_sampler_open(const GArray *threads, bool from_exec, GError **error);
+PfxSampler *pfx_sampler_open(const GArray *threads, uint64_t period_ns, bool from_exec,
+                             GError **error);
 
 PfxSampler *pfx_bpf_sampler_open(const struct perf_event_attr *event, const GArray *threads);
 PfxSampler *pfx_ring_sampler_open(const struct perf_event_attr *event, const GArray *threads,

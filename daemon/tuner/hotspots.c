@@ -2,14 +2,14 @@
 
 #include <math.h>
 
-static const double MEMORY_SAMPLES = 5000; /* A share falls to 1/e in about ten CPU seconds. */
+static const double MEMORY_NS = 10e9; /* CPU time in which a share falls to 1/e. */
 
 /* Two thresholds, so that a function near one does not come and go. */
 static const double BECOMES_HOT = 1e-4, BECOMES_COLD = 2e-5;
 
 typedef struct {
     uint64_t offset, size;
-    double weight; /* Its smoothed samples. */
+    double weight; /* Its smoothed CPU time. */
     uint64_t recent;
     bool is_hot, is_active, claimed[PFX_PURPOSES];
 } Function;
@@ -39,20 +39,20 @@ void pfx_hotspots_free(PfxHotspots *hotspots) {
     g_free(hotspots);
 }
 
-void pfx_hotspots_add(PfxHotspots *hotspots, uint64_t offset, uint64_t count) {
+void pfx_hotspots_add(PfxHotspots *hotspots, uint64_t offset, uint64_t cpu_ns) {
     Function *function = pfx_range_at(hotspots->functions, offset);
 
-    hotspots->recent += count;
+    hotspots->recent += cpu_ns;
     if (!function)
         return;
     if (!function->is_active)
         g_ptr_array_add(hotspots->active, function);
     function->is_active = true;
-    function->recent += count;
+    function->recent += cpu_ns;
 }
 
 void pfx_hotspots_update(PfxHotspots *hotspots) {
-    double fading = exp(-(double)hotspots->recent / MEMORY_SAMPLES);
+    double fading = exp(-(double)hotspots->recent / MEMORY_NS);
 
     hotspots->weight = hotspots->weight * fading + (double)hotspots->recent;
     hotspots->recent = 0;

@@ -11,9 +11,9 @@ PfxHotspots *pfx_hotspots_new(Pfx__Symbol *const *symbols, size_t count);
 void pfx_hotspots_free(PfxHotspots *hotspots);
 
 /* @offset is in the executable's file, or UINT64_MAX for a sample elsewhere. */
-void pfx_hotspots_add(PfxHotspots *hotspots, uint64_t offset, uint64_t count);
+void pfx_hotspots_add(PfxHotspots *hotspots, uint64_t offset, uint64_t cpu_ns);
 
-/* Folds in the samples since the last call. Old ones fade with the samples that follow, not with
+/* Folds in the samples since the last call. Old ones fade with the CPU time that follows, not with
  * the clock, so an idle program forgets nothing. */
 void pfx_hotspots_update(PfxHotspots *hotspots);
 

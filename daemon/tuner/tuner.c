@@ -9,9 +9,9 @@
 
 /* Times are the process's CPU time, so an idle process costs nothing. */
 static const uint64_t FIRST_BUILD_NS = 2 * PFX_NS_PER_S, MAX_BUILD_GAP_NS = 3600 * PFX_NS_PER_S;
-static const uint64_t BURST_NS = 10 * PFX_NS_PER_MS, BURST_GAP_NS = 1500 * PFX_NS_PER_MS;
+static const uint64_t BURST_NS = 10 * PFX_NS_PER_MS, BURST_GAP_NS = 6000 * PFX_NS_PER_MS;
 
-/* New counting code first runs more often, to have a profile soon. */
+/* Bursts come more often while a first profile, or one for new hot code, is awaited. */
 static const uint64_t EARLY_BURST_GAP_NS = 100 * PFX_NS_PER_MS;
 enum { EARLY_BURSTS = 30 };
 
@@ -212,11 +212,19 @@ static void start_trial(PfxTuner *tuner, PfxLoadedImage *image) {
     run_round(tuner);
 }
 
+static bool has_new_hot_code(const PfxTuner *tuner, PfxPurpose purpose) {
+    const PfxSession *session = tuner->agent->process->session;
+
+    return !(purpose == PFX_FOR_COUNTING ? session->no_bursts : session->no_jit) &&
+           pfx_hotspots_unclaimed(tuner->hotspots, purpose) >= purposes[purpose].unclaimed_share;
+}
+
 /* The process answers in order, so no burst of the old copies is still under way. */
 static void start_counting(PfxTuner *tuner, PfxLoadedImage *image) {
+    if (!tuner->counting || has_new_hot_code(tuner, PFX_FOR_OPTIMISING))
+        tuner->early_bursts_left = EARLY_BURSTS;
     pfx_loaded_image_free(tuner->counting);
     tuner->counting = image;
-    tuner->early_bursts_left = EARLY_BURSTS;
     tuner->next_burst_ns = 0;
     uv_timer_start(tuner->burst_timer, on_burst_timer, 0, 0);
 }
@@ -241,11 +249,7 @@ static void on_built(PfxLoadedImage *image, const char *failure, void *data) {
 }
 
 static bool is_due(const PfxTuner *tuner, PfxPurpose purpose) {
-    const PfxSession *session = tuner->agent->process->session;
-
-    return !(purpose == PFX_FOR_COUNTING ? session->no_bursts : session->no_jit) &&
-           tuner->sampled_ns >= tuner->next_build_ns[purpose] &&
-           pfx_hotspots_unclaimed(tuner->hotspots, purpose) >= purposes[purpose].unclaimed_share;
+    return tuner->sampled_ns >= tuner->next_build_ns[purpose] && has_new_hot_code(tuner, purpose);
 }
 
 static void build(PfxTuner *tuner, PfxPurpose purpose) {
@@ -275,12 +279,12 @@ void pfx_tuner_tick(PfxTuner *tuner) {
         build(tuner, PFX_FOR_OPTIMISING);
 }
 
-void pfx_tuner_sample(PfxTuner *tuner, const PfxStackFrame *frame, uint64_t count) {
+void pfx_tuner_sample(PfxTuner *tuner, const PfxStackFrame *frame, uint64_t cpu_ns) {
     if (!tuner->hotspots)
         return;
-    tuner->sampled_ns += count * PFX_SAMPLE_PERIOD_NS;
+    tuner->sampled_ns += cpu_ns;
     pfx_hotspots_add(tuner->hotspots,
-                     frame->file == tuner->agent->executable ? frame->offset : UINT64_MAX, count);
+                     frame->file == tuner->agent->executable ? frame->offset : UINT64_MAX, cpu_ns);
 }
 
 static void on_inspected(Pfx__Result *owned, void *data) {
@@ -339,6 +343,10 @@ void pfx_tuner_dismiss(PfxTuner *tuner) {
     envelope.detach = &(Pfx__Detach)PFX__DETACH__INIT;
     pfx_connection_send(tuner->agent->connection, &envelope, NULL);
     pfx_tuner_stop(tuner);
+}
+
+bool pfx_tuner_is_counting(const PfxTuner *tuner) {
+    return tuner && tuner->counting;
 }
 
 const char *pfx_tuner_activity(const PfxProcess *process) {

@@ -20,7 +20,9 @@ def test_the_library_exports_its_version_script_and_needs_only_libc(profix):
 
 def test_pkg_config_is_enough_to_build_and_register(profix):
     package = profix.prefix / "lib/pkgconfig/profixclient.pc"
-    flags = subprocess.check_output(["pkg-config", "--define-prefix", "--cflags", "--libs", package])
+    flags = subprocess.check_output(
+        ["pkg-config", "--define-prefix", "--cflags", "--libs", package]
+    )
     source, program = ROOT / "tests/loop/programs/shares.c", profix.folder / "app"
     subprocess.run(["gcc", "-Wl,--as-needed", source, *flags.split(), "-o", program], check=True)
     profix.start_daemon()

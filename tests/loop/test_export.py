@@ -83,12 +83,17 @@ def test_samples_alone_are_repaired_and_the_model_matches_pytorch(profix):
         [torch.tensor(it["edges"], dtype=torch.long).reshape(-1, 2) for it in functions],
     )
     in_python = model.load(ROOT / "inference/weights.safetensors")(graphs).tolist()
-    assert [rate for it in functions for rate in it["log_rates"]] == pytest.approx(in_python, abs=1e-4)
+    assert [rate for it in functions for rate in it["log_rates"]] == pytest.approx(
+        in_python, abs=1e-4
+    )
 
 
 @pytest.mark.parametrize(
     ("build", "cause"),
-    [({"plugin": False}, "none of its sampled code holds IR"), ({"flags": ["-s"]}, "no line tables")],
+    [
+        ({"plugin": False}, "none of its sampled code holds IR"),
+        ({"flags": ["-s"]}, "no line tables"),
+    ],
 )
 def test_an_unusable_binary_is_explained_and_nothing_is_written(profix, build, cause):
     app = profix.run("--", profix.build("shares.c", **build))

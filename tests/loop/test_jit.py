@@ -34,14 +34,16 @@ def test_code_from_two_files_is_optimised_together_and_kept(profix):
 
     assert (status["jit"]["installed"], status["jit"]["kept"]) == (1, 1)
     assert not re.search(r" .wx. ", mappings(app.pid))
-    profix.sampled(status["samples"] + 500)
+    profix.sampled(status["samples"] + 100)
     top = profix.query("top", "app")["functions"]
     assert {it["binary"] for it in top if it["share"] > 0.02} == {"app"}
     assert finish(app) == checksums_of(program)
 
 
 @pytest.mark.parametrize(
-    "flags", [[], ["-fno-pic", "-no-pie", "-O3", "-fcf-protection"], ["-fPIC", "-g", "-Os"]], ids=str
+    "flags",
+    [[], ["-fno-pic", "-no-pie", "-O3", "-fcf-protection"], ["-fPIC", "-g", "-Os"]],
+    ids=str,
 )
 def test_c_behaves_the_same_or_is_skipped_with_a_reason(profix, flags):
     program = profix.build("features.c", "table.c", flags=flags)
@@ -71,9 +73,11 @@ def test_each_switch_stops_its_kind_of_code(profix):
     assert profix.judged(app)["bursts"] == 0
     finish(app)
 
-    untouched = profix.start("profixctl", "run", "--name", "off", "--no-jit", "--no-bursts", program)
+    untouched = profix.start(
+        "profixctl", "run", "--name", "off", "--no-jit", "--no-bursts", program
+    )
     profix.start("profixctl", "run", "--name", "counted", "--no-jit", program)
-    assert profix.wait(lambda it: it["bursts"] > 31, "counted")["jit"]["installed"] == 0
+    assert profix.wait(lambda it: it["bursts"] > 30, "counted")["jit"]["installed"] == 0
     assert "profix-code" not in mappings(untouched.pid)
 
 

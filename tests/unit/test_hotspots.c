@@ -18,7 +18,7 @@ static int destroy(void **state) {
 
 static void run(PfxHotspots *hotspots, uint64_t offset, int seconds) {
     for (int i = 0; i < seconds; i++) {
-        pfx_hotspots_add(hotspots, offset, 500);
+        pfx_hotspots_add(hotspots, offset, PFX_NS_PER_S);
         pfx_hotspots_update(hotspots);
     }
 }

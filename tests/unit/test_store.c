@@ -52,10 +52,9 @@ static int destroy(void **state) {
 }
 
 static PfxBatch *batch_at(uid_t owner, int64_t time) {
-    PfxBatch *batch = pfx_batch_new(owner, "it's; DROP");
+    PfxBatch *batch = pfx_batch_new(owner, "it's; DROP", PERIOD_NS);
 
     batch->time = time;
-    batch->period_ns = PERIOD_NS;
     return batch;
 }
 
@@ -99,9 +98,9 @@ static void test_samples_add_up_over_any_period_after_reopening(void **state) {
         uint64_t found[OFFSETS] = { 0 }, total = 0;
 
         for (size_t i = 0; i < evidence->n_offsets; i++)
-            total += found[evidence->offsets[i]] = evidence->samples[i];
+            total += found[evidence->offsets[i]] = evidence->cpu_ns[i] / PERIOD_NS;
         assert_memory_equal(found, expected[since], sizeof found);
-        assert_int_equal(evidence->cpu_ns, total * PERIOD_NS);
+        assert_int_equal(evidence->samples, total);
     }
 }
 
@@ -144,7 +143,7 @@ static void test_binaries_are_told_apart_by_content_and_kept_whole(void **state)
     assert_int_equal(loaded.job->n_evidence, 3);
     assert_true(read(loaded.files.fds[0], text, sizeof text - 1) > 0);
     assert_string_equal(text, "second build");
-    assert_int_equal(loaded.job->evidence[1]->samples[0], 2);
+    assert_int_equal(loaded.job->evidence[1]->samples, 2);
     assert_int_equal(loaded.job->evidence[2]->origin, 1);
 }
 
@@ -160,7 +159,7 @@ static void test_one_name_is_a_different_program_for_each_user(void **state) {
 
     add_samples(fixture, BOB, NOON, fixture->app, 1, 4);
     g_auto(Loaded) own = load(fixture, ALICE, 0, NULL);
-    assert_int_equal(own.job->evidence[0]->samples[0], 3);
+    assert_int_equal(own.job->evidence[0]->samples, 3);
     g_auto(Loaded) any = load(fixture, PFX_ANY_OWNER, 0, &ambiguous);
     assert_contains(ambiguous->message, "--user");
 }
