@@ -23,6 +23,8 @@ typedef struct {
     /* Code without a location, such as a spill, counts towards the code before it. */
     const PfxPlace *previous;
     uint64_t previous_copy;
+    double unplaced_samples; /* Or, at the start of a function, towards the code after it. */
+    bool unplaced_are_hot;
 } Attribution;
 
 static uint64_t mix(uint64_t hash, uint64_t value) {
@@ -38,7 +40,10 @@ static uint64_t mix_text(uint64_t hash, const char *text, size_t length) {
 
 static uint64_t mix_frame(uint64_t hash, const char *function, size_t length, unsigned line,
                           unsigned column, unsigned discriminator) {
-    hash = mix(mix_text(hash, function, length), (uint64_t)line << 32 | column);
+    hash = mix_text(hash, function, length);
+    if (line == 0)
+        return hash;
+    hash = mix(hash, (uint64_t)line << 32 | column);
     return mix(hash, pfx_llvm_base_discriminator(discriminator));
 }
 
@@ -83,7 +88,7 @@ void pfx_index_places(PfxCatalog *catalog, PfxFunction *function, LLVMValueRef b
         PFX_EACH_INSTRUCTION(instruction, block) {
             LLVMMetadataRef at = LLVMInstructionGetDebugLoc(instruction);
             const char *name = NULL;
-            uint64_t location = 0;
+            uint64_t location = 0, inner = 0;
             size_t length = 0;
 
             if (!at || LLVMDILocationGetLine(at) == 0 || LLVMIsAPHINode(instruction) ||
@@ -92,6 +97,7 @@ void pfx_index_places(PfxCatalog *catalog, PfxFunction *function, LLVMValueRef b
                 continue;
             for (; at; at = LLVMDILocationGetInlinedAt(at)) {
                 name = pfx_llvm_location_function(at, &length);
+                inner = location;
                 location =
                     mix_frame(location, name, length, LLVMDILocationGetLine(at),
                               LLVMDILocationGetColumn(at), pfx_llvm_location_discriminator(at));
@@ -99,6 +105,11 @@ void pfx_index_places(PfxCatalog *catalog, PfxFunction *function, LLVMValueRef b
             if (!function->source_name)
                 function->source_name = g_strndup(name, length);
             add_place(catalog, mix_text(location, unit, unit_length), function, number);
+            /* Where two inlined calls were merged, the machine code no longer says which it was. */
+            if (inner)
+                add_place(catalog,
+                          mix_text(mix_frame(inner, name, length, 0, 0, 0), unit, unit_length),
+                          function, number);
         }
         number++;
     }
@@ -177,14 +188,22 @@ static void attribute_run(const PfxCodeRun *run, void *data) {
             attribution->previous_copy =
                 mix_dwarf_frame(attribution->previous_copy, &run->frames[i]);
     }
+    if (run->starts_function) {
+        attribution->unplaced_samples = 0;
+        attribution->unplaced_are_hot = false;
+    }
+    attribution->unplaced_samples += samples;
+    attribution->unplaced_are_hot |= is_hot;
     if (attribution->previous) {
         /* Unrolled code holds several executions of its block. */
         float bytes =
             (float)run->size / (float)pfx_llvm_duplication_factor(run->frames[0].discriminator);
 
         add_to_copies(attribution, attribution->previous, attribution->previous_copy,
-                      (float)samples, bytes, is_hot);
-        attribution->attributed += samples;
+                      (float)attribution->unplaced_samples, bytes, attribution->unplaced_are_hot);
+        attribution->attributed += attribution->unplaced_samples;
+        attribution->unplaced_samples = 0;
+        attribution->unplaced_are_hot = false;
     }
 
     for (size_t outer = used; samples > 0 && outer < run->depth; outer += used)

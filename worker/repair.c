@@ -10,8 +10,8 @@ static const double MAX_LOG_RATE = 3; /* No block runs 20 times in a nanosecond.
 
 /* Bursts miss the part of a call that began before them, so they undercount long calls. Samples
  * overrule them when this many say that the function runs this much more. */
-static const double SAMPLES_TO_OVERRULE = 20, UNDERCOUNT_FACTOR = 8;
-static const double COUNTS_FOR_RATIOS = 200;
+static const double SAMPLES_TO_OVERRULE = 20, UNDERCOUNT_FACTOR = 16;
+static const double COUNTS_FOR_RATIOS = 200, MAX_RAISE = 64;
 
 static const double SOLVER_PEAK = 1e6; /* The solver takes integers, so estimates are stretched. */
 
@@ -195,8 +195,7 @@ static void raise_to_counted_calls(const PfxCatalog *catalog) {
     g_hash_table_iter_init(&iterator, calls_of);
     while (g_hash_table_iter_next(&iterator, (void **)&callee, (void **)&calls))
         /* An entry that the solver only rounded up to 1 is no base for the other blocks. */
-        if (*calls > callee->counts[0] &&
-            *calls < UNDERCOUNT_FACTOR * UNDERCOUNT_FACTOR * callee->counts[0])
+        if (*calls > callee->counts[0] && *calls < MAX_RAISE * callee->counts[0])
             scale(callee->graph, callee->counts, *calls / callee->counts[0]);
 }
 
