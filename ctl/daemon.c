@@ -60,6 +60,21 @@ static bool ask_private_daemon(const Pfx__Envelope *request, PfxAnswer *answer, 
     return result == 0 || pfx_fail_errno(error, -result, "cannot talk to a private daemon");
 }
 
+/* A private daemon that was there before profixd keeps its processes until they end. */
+static bool is_for_living_private_daemon(const Pfx__Envelope *request, PfxAnswer *answer) {
+    bool names_a_process =
+        request->body_case == PFX__ENVELOPE__BODY_DETACH ||
+        (request->body_case == PFX__ENVELOPE__BODY_ATTACH && !request->attach->from_exec);
+    g_autofree char *path = pfx_private_socket();
+
+    if (names_a_process && exchange(pfx_socket_connect(path), request, answer) == 0 &&
+        answer->envelope->body_case == PFX__ENVELOPE__BODY_REPLY &&
+        !*answer->envelope->reply->error)
+        return true;
+    g_clear_pointer(&answer->envelope, pfx_message_free);
+    return false;
+}
+
 bool pfx_ask(Pfx__Envelope__BodyCase kind, void *request, PfxAnswer *answer, GError **error) {
     Pfx__Envelope envelope = PFX__ENVELOPE__INIT;
     PfxSocketPaths paths = pfx_socket_paths();
@@ -67,7 +82,9 @@ bool pfx_ask(Pfx__Envelope__BodyCase kind, void *request, PfxAnswer *answer, GEr
     envelope.version = PFX_PROTOCOL_VERSION;
     envelope.body_case = kind;
     envelope.query = request; /* The bodies are a union of pointers. */
-    int result = exchange(pfx_socket_connect_any(&paths), &envelope, answer);
+    int result = is_for_living_private_daemon(&envelope, answer)
+                     ? 0
+                     : exchange(pfx_socket_connect_any(&paths), &envelope, answer);
 
     if (result == -EPERM)
         return pfx_fail(error, "the daemon at %s is another user's", paths.own);

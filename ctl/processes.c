@@ -27,21 +27,34 @@ G_NORETURN static void fail_to_run(const char *command, int code) {
     exit(code == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
 }
 
+/* The application comes first, so it runs even if this fails. */
+static void start_profiling(Pfx__Attach *attach) {
+    g_auto(PfxAnswer) answer = { 0 };
+    g_autoptr(GError) failure = NULL;
+
+    if (pfx_ask(PFX__ENVELOPE__BODY_ATTACH, attach, &answer, &failure)) {
+        g_setenv("PROFIX_JIT", "1", TRUE);
+        if (answer.private_socket)
+            g_setenv("PROFIX_SOCKET", answer.private_socket, TRUE);
+    } else {
+        g_autofree char *printable = pfx_printable(failure->message);
+
+        fprintf(stderr, "profixctl: running without a profile: %s\n", printable);
+    }
+}
+
 /* We become the command, so its stdio, signals, pid and exit status are simply its own. */
 bool pfx_verb_run(const PfxVerb *verb, char **arguments, GError **error) {
     Pfx__Attach attach = PFX__ATTACH__INIT;
     g_autofree char *name = NULL;
+    gboolean no_jit = FALSE, no_bursts = FALSE;
     const GOptionEntry entries[] = {
         NAME_OPTION(&name),
-        { "no-jit", 0, 0, G_OPTION_ARG_NONE, &attach.no_jit, "Install no optimised code", NULL },
-        { "no-bursts", 0, 0, G_OPTION_ARG_NONE, &attach.no_bursts, "Install no counting copies",
-          NULL },
+        { "no-jit", 0, 0, G_OPTION_ARG_NONE, &no_jit, "Install no optimised code", NULL },
+        { "no-bursts", 0, 0, G_OPTION_ARG_NONE, &no_bursts, "Install no counting copies", NULL },
         { 0 },
     };
     g_auto(GStrv) command = pfx_parse_options(verb, arguments, entries, error);
-    g_auto(PfxAnswer) answer = { 0 };
-    g_autoptr(GError) failure = NULL;
-
     if (!command)
         return false;
     g_autofree char *file_name = attach.name = g_path_get_basename(command[0]);
@@ -53,19 +66,16 @@ bool pfx_verb_run(const PfxVerb *verb, char **arguments, GError **error) {
         fail_to_run(command[0],
                     strchr(command[0], '/') && access(command[0], F_OK) == 0 ? EACCES : ENOENT);
 
+    /* In the environment, the choices reach every descendant and outlast the daemon. */
+    if (no_jit)
+        g_setenv("PROFIX_NO_JIT", "1", TRUE);
+    if (no_bursts)
+        g_setenv("PROFIX_NO_BURSTS", "1", TRUE);
+    if (name)
+        g_setenv("PROFIX_NAME", name, TRUE);
     const char *disable = g_getenv("PROFIX_DISABLE");
-    if (disable && *disable && !g_str_equal(disable, "0")) {
-        /* Nothing at all is started. */
-    } else if (pfx_ask(PFX__ENVELOPE__BODY_ATTACH, &attach, &answer, &failure)) {
-        g_setenv("PROFIX_JIT", attach.no_jit && attach.no_bursts ? "0" : "1", TRUE);
-        if (answer.private_socket)
-            g_setenv("PROFIX_SOCKET", answer.private_socket, TRUE);
-    } else { /* The application comes first. */
-        g_autofree char *printable = pfx_printable(failure->message);
-
-        fprintf(stderr, "profixctl: running without a profile: %s\n", printable);
-        g_setenv("PROFIX_JIT", "0", TRUE);
-    }
+    if (!disable || !*disable || g_str_equal(disable, "0"))
+        start_profiling(&attach);
     execvp(command[0], command);
     fail_to_run(command[0], errno);
 }
@@ -107,8 +117,8 @@ bool pfx_verb_detach(const PfxVerb *verb, char **arguments, GError **error) {
 
     if (!operands)
         return false;
-    if (!parse_pid(operands[0], &detach.pid))
-        detach.name = operands[0];
+    detach.name = operands[0];
+    parse_pid(operands[0], &detach.pid);
     if (!pfx_ask(PFX__ENVELOPE__BODY_DETACH, &detach, &answer, error))
         return false;
     json_array_foreach(json_object_get(answer.json, "pids"), index, pid)

@@ -39,7 +39,10 @@ static void print_program(const json_t *program) {
     json_t *item;
     size_t index;
 
+    g_autofree char *store_error = text(program, "store_error");
     printf("%s\n", name);
+    if (*store_error)
+        printf("  Warning:  new evidence is being lost: %s\n", store_error);
     if (json_array_size(processes) == 0)
         printf("  Process:  none is being profiled\n");
     json_array_foreach(processes, index, item) {
@@ -98,7 +101,10 @@ bool pfx_verb_status(const PfxVerb *verb, char **arguments, GError **error) {
 }
 
 static void print_functions(const json_t *functions, size_t rows) {
-    printf("%6s %9s  %-20s %s\n", "SHARE", "SECONDS", "BINARY", "FUNCTION");
+    if (json_array_size(functions) == 0)
+        printf("There are no samples.\n");
+    else
+        printf("%6s %9s  %-20s %s\n", "SHARE", "SECONDS", "BINARY", "FUNCTION");
     for (size_t i = 0; i < MIN(json_array_size(functions), rows); i++) {
         const json_t *function = json_array_get(functions, i);
         g_autofree char *name = text(function, "name"), *binary = text(function, "binary");

@@ -45,21 +45,20 @@ static bool has_all(const GArray *threads, const GArray *wanted) {
 /* A thread inherits events only if its creator had them first, and a program that has just begun
  * is busy making threads. So we open again until the family stood still meanwhile. If it never
  * does, the last attempt misses just the threads that were born during it. */
-PfxSampler *pfx_sample_family(const PfxFamily *family, GPtrArray **descendants, GError **error) {
-    g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func((GDestroyNotify)pfx_process_free);
-    g_autoptr(GArray) threads = list_threads(family, found);
+PfxSampler *pfx_sample_family(const PfxFamily *family, PfxRelatives *found, GError **error) {
+    found->descendants = g_ptr_array_new_with_free_func((GDestroyNotify)pfx_process_free);
+    found->threads = list_threads(family, found->descendants);
 
-    for (int attempt = 1; threads->len > 0; attempt++) {
+    for (int attempt = 1; found->threads->len > 0; attempt++) {
         g_autoptr(GError) failure = NULL;
-        g_autoptr(GArray) opened = g_steal_pointer(&threads);
+        g_autoptr(GArray) opened = found->threads;
         PfxSampler *sampler =
             pfx_sampler_open(opened, family->period_ns, family->from_exec, &failure);
 
-        threads = list_threads(family, found);
-        if (sampler && threads->len > 0 && (attempt >= ATTEMPTS || has_all(opened, threads))) {
-            *descendants = g_steal_pointer(&found);
+        found->threads = list_threads(family, found->descendants);
+        if (sampler && found->threads->len > 0 &&
+            (attempt >= ATTEMPTS || has_all(opened, found->threads)))
             return sampler;
-        }
         if (sampler) {
             sampler->free(sampler);
         } else if (failure->code != ESRCH || attempt >= ATTEMPTS) {
@@ -69,4 +68,9 @@ PfxSampler *pfx_sample_family(const PfxFamily *family, GPtrArray **descendants, 
     }
     pfx_fail_errno(error, ESRCH, "cannot sample it");
     return NULL;
+}
+
+void pfx_relatives_clear(PfxRelatives *relatives) {
+    g_clear_pointer(&relatives->descendants, g_ptr_array_unref);
+    g_clear_pointer(&relatives->threads, g_array_unref);
 }

@@ -10,6 +10,14 @@ typedef struct {
     bool from_exec; /* Then there are no descendants: a command's story begins at its exec. */
 } PfxFamily;
 
+typedef struct {
+    GPtrArray *descendants; /* Owns them. */
+    GArray *threads;
+} PfxRelatives;
+
+void pfx_relatives_clear(PfxRelatives *relatives);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PfxRelatives, pfx_relatives_clear)
+
 /* Opens one sampler on every thread of the processes and of their descendants with the same
- * owner. Sets @descendants to an array that owns those. */
-PfxSampler *pfx_sample_family(const PfxFamily *family, GPtrArray **descendants, GError **error);
+ * owner, and says in @found which those are. */
+PfxSampler *pfx_sample_family(const PfxFamily *family, PfxRelatives *found, GError **error);

@@ -84,12 +84,14 @@ static bool serve(bool is_private, GError **error) {
         else
             g_printerr("profixd: listening on %s, storing in %s\n", path, state_dir);
         uv_run(uv_default_loop(), UV_RUN_DEFAULT);
-        shutdown(listener, SHUT_RDWR);
+    }
+    if (path[0] != '@') /* While we still listen, the file cannot be a successor's. */
+        unlink(path);
+    shutdown(listener, SHUT_RDWR);
+    if (state.recorder) {
         pfx_drain_sessions(&state);
         pfx_recorder_finish(state.recorder);
     }
-    if (path[0] != '@')
-        unlink(path);
     return state.recorder != NULL;
 }
 

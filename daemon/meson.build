@@ -12,7 +12,7 @@ daemon = declare_dependency(
   link_with: static_library('daemon',
     'connection.c', 'family.c', 'mappings.c', 'process.c', 'queries.c', 'recorder.c', 'server.c', 'session.c',
     'workers.c',
-    'sampler/bpf.c', 'sampler/ring.c', 'sampler/sampler.c',
+    'sampler/bpf.c', 'sampler/changes.c', 'sampler/ring.c', 'sampler/sampler.c',
     'tuner/agent.c', 'tuner/builder.c', 'tuner/counters.c', 'tuner/hotspots.c', 'tuner/trial.c', 'tuner/tuner.c',
     custom_target(input: bpf_program, output: 'bpf_program.h', kwargs: embed),
     dependencies: daemon_libraries),

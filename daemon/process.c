@@ -47,7 +47,8 @@ PfxProcess *pfx_process_open(pid_t pid, uid_t owner, GError **error) {
     *process = (PfxProcess){ pid, owner, pidfd_open(pid, 0), -1, .mappings = pfx_mappings_new() };
     if (process->pidfd < 0 ||
         (process->proc_dir = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0) {
-        pfx_fail_errno(error, errno == EMFILE ? EMFILE : ESRCH, "cannot follow process %d", pid);
+        pfx_fail_errno(error, errno == ENOENT || errno == EINVAL ? ESRCH : errno,
+                       "cannot follow process %d", pid);
         return NULL;
     }
     /* Alive after the folder was opened, so the folder is this process's. */

@@ -15,8 +15,14 @@ typedef struct {
 } Request;
 
 static void finish(Request *request, const char *failure) {
-    if (failure)
-        pfx_connection_reply_error(request->connection, failure);
+    const char *unwritten = pfx_recorder_write_failure(request->connection->daemon->recorder);
+
+    if (failure) {
+        g_autofree char *message =
+            g_strjoin("; the store cannot be written: ", failure, unwritten, NULL);
+
+        pfx_connection_reply_error(request->connection, message);
+    }
     g_rc_box_release(request->connection);
     pfx_message_free(request->job);
     json_decref(request->programs);
@@ -51,9 +57,13 @@ static void on_status(void *data, const GError *failure) {
     json_t *program;
     size_t index;
 
-    json_array_foreach(request->programs, index, program)
-        json_object_set_new(program, "processes",
-                            live_processes(request->connection->daemon, program));
+    const PfxDaemon *daemon = request->connection->daemon;
+    const char *unwritten = pfx_recorder_write_failure(daemon->recorder);
+    json_array_foreach(request->programs, index, program) {
+        json_object_set_new(program, "processes", live_processes(daemon, program));
+        json_object_set_new(program, "store_error",
+                            unwritten ? pfx_json_text(unwritten) : json_null());
+    }
     if (!failure) {
         g_autoptr(json_t) all = json_pack("{s:O}", "programs", request->programs);
 

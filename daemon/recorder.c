@@ -14,6 +14,7 @@ struct PfxRecorder {
     GHashTable *batches; /* By owner, period and name. */
     GQueue oldest_first; /* So that a later verdict or note replaces an earlier one. */
     size_t tasks;
+    char *write_failure; /* Of the latest batch. */
 };
 
 typedef struct {
@@ -22,6 +23,10 @@ typedef struct {
     void *data;
     GError *failure;
 } Task;
+
+static bool write_batch(PfxStore *store, void *batch, GError **error) {
+    return pfx_store_add(store, batch, error);
+}
 
 static void run_task(void *data, void *user_data) {
     PfxRecorder *recorder = user_data;
@@ -36,6 +41,10 @@ static void finish_tasks(uv_async_t *wake) {
     PfxRecorder *recorder = wake->data;
 
     for (Task *task; (task = g_async_queue_try_pop(recorder->finished));) {
+        if (task->work == write_batch) {
+            g_free(recorder->write_failure);
+            recorder->write_failure = task->failure ? g_strdup(task->failure->message) : NULL;
+        }
         task->done(task->data, task->failure);
         g_clear_error(&task->failure);
         g_free(task);
@@ -47,10 +56,6 @@ static void submit(PfxRecorder *recorder, PfxStoreWork *work, PfxStoreDone *done
     recorder->tasks++;
     g_thread_pool_push(recorder->thread, g_memdup2(&(Task){ work, done, data, NULL }, sizeof(Task)),
                        NULL);
-}
-
-static bool write_batch(PfxStore *store, void *batch, GError **error) {
-    return pfx_store_add(store, batch, error);
 }
 
 static bool expire(PfxStore *store, void *unused, GError **error) {
@@ -115,6 +120,10 @@ PfxRecorder *pfx_recorder_new(const char *state_dir, GError **error) {
     uv_timer_start(pfx_timer_new(recorder), on_flush_timer, FLUSH_INTERVAL_MS, FLUSH_INTERVAL_MS);
     uv_timer_start(pfx_timer_new(recorder), on_expiry_timer, FIRST_EXPIRY_MS, EXPIRY_INTERVAL_MS);
     return recorder;
+}
+
+const char *pfx_recorder_write_failure(const PfxRecorder *recorder) {
+    return recorder->write_failure;
 }
 
 bool pfx_recorder_is_idle(const PfxRecorder *recorder) {

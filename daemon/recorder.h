@@ -7,6 +7,8 @@
 PfxRecorder *pfx_recorder_new(const char *state_dir, GError **error);
 void pfx_recorder_finish(PfxRecorder *recorder); /* Waits until everything is on disk. */
 bool pfx_recorder_is_idle(const PfxRecorder *recorder);
+const char *
+pfx_recorder_write_failure(const PfxRecorder *recorder); /* NULL while writes succeed. */
 
 /* The batch is the recorder's, and valid until the next flush. */
 PfxBatch *pfx_recorder_batch(PfxRecorder *recorder, uid_t owner, const char *program,

@@ -31,8 +31,8 @@ static bool on_hello(PfxConnection *connection, const Pfx__Hello *hello, GError 
                          hello->name_is_chosen ? PFX_NAMED_BY_PROGRAM : PFX_NAMED_AFTER_FILE);
     pfx_pause_process(process, hello->paused);
     pfx_refresh_process(process);
-    if (hello->accepts_code)
-        pfx_tuner_start(process, connection);
+    if (hello->accepts_counting || hello->accepts_optimised)
+        pfx_tuner_start(process, connection, hello);
     return true;
 }
 
@@ -53,34 +53,37 @@ static bool on_attach(PfxConnection *connection, const Pfx__Attach *attach, json
         !(process = pfx_follow_process(connection->daemon, pid, connection->peer.uid, starts_afresh,
                                        attach->from_exec, error)))
         return false;
-    if (starts_afresh) {
-        process->session->no_jit = attach->no_jit;
-        process->session->no_bursts = attach->no_bursts;
-    }
     pfx_name_process(process, attach->name,
                      attach->name_is_chosen ? PFX_NAMED_BY_OPERATOR : PFX_NAMED_AFTER_COMMAND);
     *answer = json_pack("{s:o,s:i}", "name", pfx_json_text(process->program), "pid", pid);
     return true;
 }
 
-static gboolean matches_detach(void *pid, void *value, void *data) {
-    const PfxProcess *process = value;
-    void **request = data;
-    const Pfx__Detach *detach = request[1];
+typedef struct {
+    const PfxConnection *caller;
+    pid_t pid;
+    const char *name;
+} Selection;
 
-    return !process->detached && may_steer(request[0], process) &&
-           (detach->pid ? detach->pid == process->pid
-                        : g_str_equal(detach->name, process->program));
+static gboolean is_selected(void *pid, void *value, void *data) {
+    const PfxProcess *process = value;
+    const Selection *selection = data;
+
+    return !process->detached && may_steer(selection->caller, process) &&
+           (selection->pid ? selection->pid == process->pid
+                           : g_str_equal(selection->name, process->program));
 }
 
 static bool on_detach(PfxConnection *connection, const Pfx__Detach *detach, json_t **answer,
                       GError **error) {
-    void *request[] = { connection, (void *)detach };
+    GHashTable *processes = connection->daemon->processes;
+    Selection selection = { connection, detach->pid, detach->name };
     g_autoptr(json_t) pids = json_array();
 
-    pfx_drain_sessions(connection->daemon); /* To learn of children. */
-    for (PfxProcess *process;
-         (process = g_hash_table_find(connection->daemon->processes, matches_detach, request));) {
+    pfx_drain_sessions(connection->daemon);
+    if (!g_hash_table_find(processes, is_selected, &selection))
+        selection.pid = 0;
+    for (PfxProcess *process; (process = g_hash_table_find(processes, is_selected, &selection));) {
         json_array_append_new(pids, json_integer(process->pid));
         pfx_detach_process(process);
     }

@@ -4,8 +4,7 @@
 #include "daemon/recorder.h"
 #include "daemon/tuner/tuner.h"
 
-/* Drains start often, since the mappings of a short run can be read only while it lasts. */
-enum { FIRST_DRAIN_MS = 5, MAX_ANCESTORS = 64 };
+enum { MAX_ANCESTORS = 64 };
 enum { SAMPLES_PER_RATE = 3000 }; /* At least; so the starting rate lasts six CPU seconds. */
 
 static PfxBatch *batch_of(const PfxSession *session, const char *program) {
@@ -45,17 +44,24 @@ static void adopt_all(PfxSession *session, GPtrArray *processes) {
         adopt(session, g_ptr_array_steal_index_fast(processes, 0));
 }
 
+static PfxProcess *find_or_adopt(PfxSession *session, pid_t pid) {
+    PfxProcess *process = g_hash_table_lookup(session->daemon->processes, &pid);
+
+    if (!process && (process = pfx_process_open(pid, session->owner, NULL)))
+        adopt(session, process);
+    return process;
+}
+
 static void record_sample(const PfxSample *sample, void *data) {
     PfxSession *session = data;
-    PfxProcess *process = g_hash_table_lookup(session->daemon->processes, &sample->pid);
+    PfxProcess *process = find_or_adopt(session, sample->pid);
     PfxStackFrame frames[PFX_MAX_STACK] = { { session->nowhere, 0 } };
     size_t depth = 0;
 
-    if (!process && (process = pfx_process_open(sample->pid, session->owner, NULL)))
-        adopt(session, process);
     if (process && (process->session != session || process->paused || process->detached))
         return;
-    if (process && process->refreshed_in_drain != session->drains)
+    if (process && process->refreshed_in_drain != session->drains &&
+        !pfx_mappings_resolve(process->mappings, sample->addresses[0], &frames[0]))
         pfx_refresh_process(process);
 
     /* Without frame pointers the walk soon yields rubbish, which lies in no mapping. */
@@ -70,12 +76,28 @@ static void record_sample(const PfxSample *sample, void *data) {
         pfx_tuner_sample(process->tuner, &frames[0], sample->count * session->sampler->period_ns);
 }
 
-static void drain(PfxSession *session) {
+/* Samples come first, since nearly all were taken under the mappings as they were. */
+static void drain(void *data) {
+    PfxSession *session = data;
+    g_autoptr(GHashTable) changed = pfx_changes_read(session->changes);
+    g_autoptr(GList) pids = g_hash_table_get_keys(changed);
+
     session->drains++;
     uint64_t lost = session->sampler->drain(session->sampler, record_sample, session);
-
     if (lost > 0)
         batch_of(session, session->program)->lost += lost;
+
+    for (const GList *pid = pids; pid; pid = pid->next)
+        if (pid->data)
+            find_or_adopt(session, GPOINTER_TO_INT(pid->data));
+    for (guint i = 0; pids && i < session->processes->len; i++) {
+        PfxProcess *process = session->processes->pdata[i];
+
+        if (process->refreshed_in_drain != session->drains &&
+            (g_hash_table_contains(changed, GINT_TO_POINTER(process->pid)) ||
+             g_hash_table_contains(changed, NULL)))
+            pfx_refresh_process(process);
+    }
 }
 
 void pfx_drain_sessions(PfxDaemon *daemon) {
@@ -93,7 +115,7 @@ static bool all_paused(const PfxSession *session) {
 /* A new period does not reach events that were inherited, so a new sampler takes over. */
 static void settle_rate(PfxSession *session) {
     uint64_t period_ns = PFX_BESIDE_BURSTS_PERIOD_NS;
-    g_autoptr(GPtrArray) descendants = NULL;
+    g_auto(PfxRelatives) found = { 0 };
 
     for (guint i = 0; i < session->processes->len; i++)
         if (!pfx_tuner_is_counting(((PfxProcess *)session->processes->pdata[i])->tuner))
@@ -103,13 +125,13 @@ static void settle_rate(PfxSession *session) {
         return;
     session->samples = 0;
     PfxSampler *sampler = pfx_sample_family(
-        &(PfxFamily){ session->processes, session->daemon->processes, period_ns, false },
-        &descendants, NULL);
+        &(PfxFamily){ session->processes, session->daemon->processes, period_ns, false }, &found,
+        NULL);
     if (!sampler)
         return;
     session->sampler->free(session->sampler);
     session->sampler = sampler;
-    adopt_all(session, descendants);
+    adopt_all(session, found.descendants);
 }
 
 static void on_timer(uv_timer_t *timer) {
@@ -123,7 +145,6 @@ static void on_timer(uv_timer_t *timer) {
         if (process->tuner)
             pfx_tuner_tick(process->tuner);
     }
-    uv_timer_set_repeat(timer, MIN(uv_timer_get_repeat(timer) * 3 / 2, PFX_MAX_DRAIN_INTERVAL_MS));
 }
 
 static void free_generated(void *data) {
@@ -134,22 +155,38 @@ static void free_generated(void *data) {
     g_free(code);
 }
 
-static PfxSession *session_new(PfxDaemon *daemon, uid_t owner, PfxSampler *sampler) {
-    PfxSession *session = g_new(PfxSession, 1);
+static PfxSession *session_new(PfxDaemon *daemon, PfxProcess *first, bool from_exec,
+                               PfxRelatives *found, GError **error) {
+    g_autofree PfxSession *session = g_new(PfxSession, 1);
+    g_autoptr(GPtrArray) alone = g_ptr_array_new();
+    uint64_t started = pfx_clock_ticks_now();
 
+    g_ptr_array_add(alone, first);
+    PfxFamily family = { alone, daemon->processes, PFX_STARTING_PERIOD_NS, from_exec };
+    PfxSampler *sampler = pfx_sample_family(&family, found, error);
+    PfxChanges *changes = sampler ? pfx_changes_open(found->threads, drain, session, error) : NULL;
+    if (!changes) {
+        if (sampler)
+            sampler->free(sampler);
+        g_prefix_error(error, "process %d: ", first->pid);
+        return NULL;
+    }
     *session = (PfxSession){
         .daemon = daemon,
-        .owner = owner,
+        .owner = first->owner,
         .sampler = sampler,
-        .started = pfx_clock_ticks_now(),
+        .changes = changes,
+        .started = started,
         .processes = g_ptr_array_new(),
         .generated = g_ptr_array_new_with_free_func(free_generated),
         .nowhere = pfx_file_placeholder("[unmapped]"),
         .timer = pfx_timer_new(session),
     };
-    uv_timer_start(session->timer, on_timer, FIRST_DRAIN_MS, FIRST_DRAIN_MS);
+    pfx_mappings_refresh(first->mappings, first->proc_dir, first->owner, session->generated);
+    session->program = pfx_process_file_name(first);
+    uv_timer_start(session->timer, on_timer, PFX_DRAIN_INTERVAL_MS, PFX_DRAIN_INTERVAL_MS);
     g_ptr_array_add(daemon->sessions, session);
-    return session;
+    return g_steal_pointer(&session);
 }
 
 static void remove_process(PfxProcess *process) {
@@ -170,6 +207,7 @@ static void end_if_empty(PfxSession *session) {
     pfx_recorder_flush(session->daemon->recorder);
     g_ptr_array_remove(session->daemon->sessions, session);
     session->sampler->free(session->sampler);
+    pfx_changes_free(session->changes);
     pfx_handle_close(session->timer);
     g_ptr_array_unref(session->processes);
     g_ptr_array_unref(session->generated);
@@ -190,7 +228,6 @@ static void on_process_exit(uv_poll_t *watch, int status, int events) {
 }
 
 void pfx_detach_process(PfxProcess *process) {
-    drain(process->session);
     if (process->tuner)
         pfx_tuner_dismiss(process->tuner);
     process->detached = true;
@@ -227,27 +264,19 @@ PfxProcess *pfx_follow_process(PfxDaemon *daemon, pid_t pid, uid_t owner, bool o
     if (session)
         return adopt(session, g_steal_pointer(&process));
 
-    g_autoptr(GPtrArray) alone = g_ptr_array_new();
-    g_autoptr(GPtrArray) descendants = NULL;
-    g_ptr_array_add(alone, process);
-    PfxSampler *sampler = pfx_sample_family(
-        &(PfxFamily){ alone, daemon->processes, PFX_STARTING_PERIOD_NS, from_exec }, &descendants,
-        error);
-    if (!sampler) {
-        g_prefix_error(error, "process %d: ", pid);
+    if (known) /* Now, or its session might take in the relatives that the new one finds. */
+        drain(known->session);
+    g_auto(PfxRelatives) found = { 0 };
+    if (!(session = session_new(daemon, process, from_exec, &found, error)))
         return NULL;
-    }
     if (known) {
-        session = known->session;
-        drain(session);
+        PfxSession *old = known->session;
+
         remove_process(known);
-        end_if_empty(session);
+        end_if_empty(old);
     }
-    session = session_new(daemon, owner, sampler);
-    pfx_mappings_refresh(process->mappings, process->proc_dir, owner, session->generated);
-    session->program = pfx_process_file_name(process);
     adopt(session, process);
-    adopt_all(session, descendants);
+    adopt_all(session, found.descendants);
     return g_steal_pointer(&process);
 }
 

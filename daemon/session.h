@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/process.h"
+#include "daemon/sampler/changes.h"
 #include "daemon/sampler/sampler.h"
 
 typedef enum {
@@ -16,9 +17,9 @@ struct PfxSession {
     uid_t owner;
     char *program;
     PfxNameSource name_source;
-    bool no_jit, no_bursts;
 
     PfxSampler *sampler;
+    PfxChanges *changes;
     uint64_t started; /* In clock ticks. */
     GPtrArray *processes;
     GPtrArray *generated; /* PfxGeneratedCode, which forked processes share. */

@@ -102,10 +102,13 @@ static PfxSymbol *resolve(PfxCatalog *catalog, const PfxModule *module, LLVMValu
                                                      module->number, module->symbols->len);
         symbol->is_library_function =
             !is_private && LLVMIsAFunction(global) && pfx_llvm_is_library_function(global);
-        symbol->never_returns = LLVMIsAFunction(global) && pfx_ir_has_attribute(global, "noreturn");
+        symbol->has_effects = LLVMIsAFunction(global) && !pfx_ir_has_attribute(global, "memory") &&
+                              !pfx_ir_has_attribute(global, "allockind");
         g_ptr_array_add(catalog->symbols, symbol);
         g_hash_table_insert(catalog->symbol_by_name, symbol->name, symbol);
     }
+    symbol->is_emitted |= slots[PFX_SLOT_CALL] && !LLVMIsDeclaration(global) &&
+                          LLVMGetLinkage(global) != LLVMAvailableExternallyLinkage;
     for (int kind = 0; kind < PFX_SLOT_KINDS; kind++)
         if (!symbol->slots[kind])
             symbol->slots[kind] = slots[kind];

@@ -14,7 +14,8 @@ typedef struct {
     uint64_t slots[PFX_SLOT_KINDS]; /* Link addresses, or 0. */
     PfxFunction *function;          /* Its body, if a module has one. */
     bool is_library_function;       /* The dynamic linker knows it by name. */
-    bool never_returns;
+    bool has_effects;               /* A function whose calls the optimiser must keep. */
+    bool is_emitted;                /* A module both defines it and has a slot for it. */
 } PfxSymbol;
 
 typedef struct {

@@ -23,6 +23,9 @@ void pfx_codegen_init(void) {
         /* Without these, LLVM 19 merges an interpreter's computed gotos into one jump. */
         "-tail-dup-pred-size=1000",
         "-tail-dup-succ-size=1000",
+        /* An inlined buffer stays on the stack for as long as its caller recurses. */
+        "-inline-max-stacksize=128",
+        "-recursive-inline-max-stacksize=16",
     };
     static bool done;
 
@@ -44,20 +47,46 @@ static char *string_attribute(LLVMValueRef function, const char *name) {
     return g_strndup(value, length);
 }
 
-/* llvm.fmuladd rounds once where the CPU can fuse, else twice. The original could not. */
-static void split_multiply_adds(LLVMValueRef function) {
+/* llvm.fmuladd rounds once where the CPU can fuse, else twice. */
+static LLVMValueRef build_unfused(LLVMBuilderRef builder, LLVMValueRef call) {
+    LLVMValueRef product =
+        LLVMBuildFMul(builder, LLVMGetOperand(call, 0), LLVMGetOperand(call, 1), "");
+
+    return LLVMBuildFAdd(builder, product, LLVMGetOperand(call, 2), "");
+}
+
+/* Converting a negative number to unsigned is undefined, but programs rely on the wrapping that
+ * plain x86-64 gives, and vector instructions do otherwise. */
+static LLVMValueRef build_wrapping(LLVMBuilderRef builder, LLVMValueRef conversion) {
+    LLVMTypeRef type = LLVMTypeOf(conversion);
+
+    if (LLVMGetTypeKind(type) != LLVMIntegerTypeKind || LLVMGetIntTypeWidth(type) > 32)
+        return NULL;
+    LLVMValueRef wide = LLVMBuildFPToSI(builder, LLVMGetOperand(conversion, 0),
+                                        LLVMInt64TypeInContext(LLVMGetTypeContext(type)), "");
+    return LLVMBuildTrunc(builder, wide, type, "");
+}
+
+/* Spells out what the original's CPU did, where this one would do something else. */
+static void keep_arithmetic(LLVMValueRef function, const char *original_features) {
     LLVMBuilderRef builder = LLVMCreateBuilderInContext(LLVMGetTypeContext(LLVMTypeOf(function)));
+    bool fused = strstr(original_features, "+fma"),
+         saturated = strstr(original_features, "+avx512f");
 
     PFX_EACH_BLOCK(block, function)
         for (LLVMValueRef at = LLVMGetFirstInstruction(block), next; at; at = next) {
+            LLVMValueRef replacement = NULL;
+
             next = LLVMGetNextInstruction(at);
-            if (!pfx_ir_calls(at, "llvm.fmuladd."))
-                continue;
             LLVMPositionBuilderBefore(builder, at);
-            LLVMValueRef product =
-                LLVMBuildFMul(builder, LLVMGetOperand(at, 0), LLVMGetOperand(at, 1), "");
-            LLVMReplaceAllUsesWith(at, LLVMBuildFAdd(builder, product, LLVMGetOperand(at, 2), ""));
-            LLVMInstructionEraseFromParent(at);
+            if (!fused && pfx_ir_calls(at, "llvm.fmuladd."))
+                replacement = build_unfused(builder, at);
+            else if (!saturated && LLVMIsAFPToUIInst(at))
+                replacement = build_wrapping(builder, at);
+            if (replacement) {
+                LLVMReplaceAllUsesWith(at, replacement);
+                LLVMInstructionEraseFromParent(at);
+            }
         }
     LLVMDisposeBuilder(builder);
 }
@@ -69,10 +98,11 @@ static void target_host(LLVMValueRef function, const char *cpu, const char *host
     if (strstr(features, "-sse,") || strstr(features, "-sse2") || strstr(features, "+soft-float") ||
         pfx_ir_has_attribute(function, "strictfp"))
         return;
-    if (!strstr(features, "+fma"))
-        split_multiply_adds(function);
-    /* The original's come last: code for features that this CPU lacks is there but never runs. */
-    g_autofree char *both = g_strconcat(host_features, *features ? "," : "", features, NULL);
+    keep_arithmetic(function, features);
+    /* AVX-512 converts to 64-bit unsigned differently too. The original's features come last, since
+     * it may have that, or code for ones that this CPU lacks. */
+    g_autofree char *both =
+        g_strconcat(host_features, ",-avx512f", *features ? "," : "", features, NULL);
     LLVMAddTargetDependentFunctionAttr(function, "target-features", both);
     LLVMAddTargetDependentFunctionAttr(function, "tune-cpu", cpu);
 }

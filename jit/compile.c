@@ -298,7 +298,8 @@ static bool add_import(const char *name, void *data, GError **error) {
     if (import->address || !symbol || symbol->is_library_function)
         return true;
     import->stand_in = g_strdup("abort"); /* Never called; see pfx_check_function(). */
-    return symbol->never_returns || pfx_fail(error, "the binary has no address for %s", name);
+    return (symbol->has_effects && !symbol->function) ||
+           pfx_fail(error, "the binary has no address for %s", name);
 }
 
 static bool compile(Compilation *compilation, GError **error) {

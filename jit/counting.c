@@ -86,7 +86,9 @@ void pfx_count_function(Pfx__Object *object, const PfxFunction *function, LLVMVa
     }
     PFX_EACH_BLOCK(block, body) {
         LLVMPositionBuilderBefore(counting.builder, insertion_point(block));
-        add_to_counter(&counting, block_number++, LLVMConstInt(counting.i64, 1, false));
+        if (!function->graph->blocks[block_number].is_uncounted)
+            add_to_counter(&counting, block_number, LLVMConstInt(counting.i64, 1, false));
+        block_number++;
 
         for (LLVMValueRef at = LLVMGetFirstInstruction(block), next; at; at = next) {
             PfxMarker marker = pfx_marker_of(at);

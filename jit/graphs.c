@@ -18,6 +18,50 @@ uint64_t pfx_marker_argument(LLVMValueRef marker, unsigned index) {
     return LLVMConstIntGetZExtValue(LLVMGetOperand(marker, index));
 }
 
+static LLVMBasicBlockRef only_successor(LLVMBasicBlockRef block) {
+    LLVMValueRef end = LLVMGetBasicBlockTerminator(block);
+
+    return LLVMIsABranchInst(end) && !LLVMIsConditional(end) ? LLVMGetSuccessor(end, 0) : NULL;
+}
+
+static bool is_empty(LLVMBasicBlockRef block) {
+    PFX_EACH_INSTRUCTION(at, block)
+        if (!LLVMIsAPHINode(at) && !LLVMIsATerminatorInst(at) &&
+            !pfx_ir_calls(at, "llvm.lifetime.") && pfx_marker_of(at) == PFX_NO_MARKER)
+            return false;
+    return true;
+}
+
+static bool only_returns(LLVMBasicBlockRef block, int steps) {
+    if (!block || steps == 0 || !is_empty(block))
+        return false;
+    return LLVMIsAReturnInst(LLVMGetBasicBlockTerminator(block)) ||
+           only_returns(only_successor(block), steps - 1);
+}
+
+static bool is_reached_from_call(LLVMBasicBlockRef block, int steps) {
+    PFX_EACH_USE(use, LLVMBasicBlockAsValue(block)) {
+        LLVMValueRef user = LLVMGetUser(use);
+        LLVMBasicBlockRef before = LLVMIsABranchInst(user) ? LLVMGetInstructionParent(user) : NULL;
+
+        if (!before || only_successor(before) != block)
+            continue;
+        PFX_EACH_INSTRUCTION(at, before)
+            if (LLVMIsACallInst(at) && !pfx_ir_calls(at, "llvm."))
+                return true;
+        if (steps > 1 && is_empty(before) && is_reached_from_call(before, steps - 1))
+            return true;
+    }
+    return false;
+}
+
+/* A counter here would turn a tail call into a call, and deep recursion into a crash. */
+static bool follows_tail_call(LLVMBasicBlockRef block) {
+    enum { MAX_EMPTY_BLOCKS = 8 };
+
+    return only_returns(block, MAX_EMPTY_BLOCKS) && is_reached_from_call(block, MAX_EMPTY_BLOCKS);
+}
+
 static PfxOperation operation_of(LLVMValueRef instruction) {
     switch (LLVMGetInstructionOpcode(instruction)) {
     case LLVMPHI:
@@ -107,6 +151,7 @@ PfxGraph *pfx_graph_of(LLVMValueRef function) {
         graph->blocks[number].static_frequency = (float)estimates[number].frequency;
         graph->blocks[number].loop_depth = estimates[number].loop_depth;
         graph->blocks[number].is_loop_header = estimates[number].is_loop_header;
+        graph->blocks[number].is_uncounted = follows_tail_call(blocks[number]);
         PFX_EACH_INSTRUCTION(instruction, blocks[number])
             add_instruction(graph, number, instruction);
         for (unsigned i = 0; i < LLVMGetNumSuccessors(terminator); i++) {

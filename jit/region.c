@@ -51,7 +51,8 @@ static void add(PfxRegion *region, PfxFunction *function) {
 }
 
 static void add_if_hot(PfxRegion *region, PfxFunction *function) {
-    if (function->blocker)
+    if (function->blocker &&
+        (function->symbol->is_emitted || !pfx_symbol_has_address(function->symbol)))
         g_ptr_array_add(region->skipped, function);
     else if (region->instructions < MAX_REGION)
         add(region, function);

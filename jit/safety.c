@@ -7,7 +7,7 @@ typedef struct {
     GHashTable *symbol_of;
     GHashTable *seen;
     LLVMTargetDataRef layout;
-    bool has_removed_exit, asks_optimiser;
+    bool has_removed_call, asks_optimiser;
 } Check;
 
 static const char missing_symbol[] = "it refers to a symbol that the binary has no address for";
@@ -125,8 +125,8 @@ static void check_constant(Check *check, LLVMValueRef constant) {
         check_constant(check, LLVMGetInitializer(constant));
     else if (symbol->function)
         g_ptr_array_add(check->function->needs, symbol);
-    else if (symbol->never_returns)
-        check->has_removed_exit = true;
+    else if (symbol->has_effects)
+        check->has_removed_call = true;
     else
         block(check, missing_symbol);
 }
@@ -201,6 +201,8 @@ void pfx_check_function(PfxFunction *function, LLVMValueRef body, GHashTable *sy
     for (size_t i = 0; i < G_N_ELEMENTS(blocking_attributes); i++)
         if (pfx_ir_has_attribute(body, blocking_attributes[i].attribute))
             block(&check, blocking_attributes[i].reason);
+    if (pfx_symbol_has_address(function->symbol) && !function->symbol->is_emitted)
+        block(&check, "the code that runs is in a library, or was built without the plugin");
     if (section && *section)
         block(&check, "it has a section of its own");
     if (LLVMHasPrefixData(body) || LLVMHasPrologueData(body))
@@ -213,9 +215,9 @@ void pfx_check_function(PfxFunction *function, LLVMValueRef body, GHashTable *sy
     PFX_EACH_BLOCK(basic_block, body)
         PFX_EACH_INSTRUCTION(instruction, basic_block)
             check_instruction(&check, instruction);
-    /* The optimiser removes a call that never returns only by proving that it is never made, and
+    /* The optimiser removes a call with effects only by proving that it is never made, and
      * the proof holds for new code too, unless it rested on what the optimiser happened to know. */
-    if (check.has_removed_exit && check.asks_optimiser)
+    if (check.has_removed_call && check.asks_optimiser)
         block(&check, missing_symbol);
 }
 

@@ -43,6 +43,8 @@ static int obey(const Pfx__Envelope *command, const PfxFds *fds, Pfx__Outcome *o
     case PFX__ENVELOPE__BODY_RESERVE:
         return pfx_image_reserve(command->reserve, outcome);
     case PFX__ENVELOPE__BODY_IMAGE:
+        if (!(command->image->has_quiet_text ? pfx_allows_counting : pfx_allows_optimised))
+            return -EPERM;
         return pfx_image_load(command->image, fds, outcome);
     case PFX__ENVELOPE__BODY_BURST:
         return pfx_run_burst(command->burst, outcome);
@@ -117,6 +119,7 @@ int pfx_agent_start(void) {
     if (stopping) {
         result = -ESRCH;
     } else if (!running) {
+        pfx_image_prepare();
         sem_init(&started, 0, 0);
         if ((result = pfx_start_thread(&thread, run)) == 0) {
             TEMP_FAILURE_RETRY(sem_wait(&started));

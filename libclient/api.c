@@ -16,6 +16,7 @@ typedef enum { NAMED_AFTER_FILE, NAMED_BY_PROGRAM, NAMED_BY_ENVIRONMENT } NameSo
 
 /* Read once, since the environment is not safe to read beside other threads. */
 static bool enabled;
+bool pfx_allows_counting, pfx_allows_optimised;
 static PfxSocketPaths socket_paths;
 
 static pthread_mutex_t name_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -44,7 +45,8 @@ int pfx_say_hello(bool accepts_code) {
     hello.name_is_chosen = name_source != NAMED_AFTER_FILE;
     pthread_mutex_unlock(&name_lock);
     hello.paused = pfx_paused;
-    hello.accepts_code = accepts_code;
+    hello.accepts_counting = accepts_code && pfx_allows_counting;
+    hello.accepts_optimised = accepts_code && pfx_allows_optimised;
     envelope.version = PFX_PROTOCOL_VERSION;
     envelope.body_case = PFX__ENVELOPE__BODY_HELLO;
     envelope.hello = &hello;
@@ -92,8 +94,12 @@ int profix_register(const char *new_name) {
     return call(announce);
 }
 
+static int accept_code(void) {
+    return pfx_allows_counting || pfx_allows_optimised ? pfx_agent_start() : announce();
+}
+
 int profix_accept_code(void) {
-    return call(pfx_agent_start);
+    return call(accept_code);
 }
 
 void profix_progress(void) {
@@ -127,6 +133,7 @@ static void after_fork_in_child(void) {
     int saved_errno = errno;
 
     name_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    pfx_memory_forget();
     pfx_agent_forget();
     pfx_log_forget();
     pfx_patch_after_fork_in_child();
@@ -144,6 +151,8 @@ static int start(void) {
     pthread_key_t main_thread;
 
     socket_paths = pfx_socket_paths();
+    pfx_allows_counting = !is_set("PROFIX_NO_BURSTS");
+    pfx_allows_optimised = !is_set("PROFIX_NO_JIT");
     if (chosen && *chosen)
         set_name(chosen, NAMED_BY_ENVIRONMENT);
     else
@@ -154,7 +163,7 @@ static int start(void) {
         enabled = false;
         return -ENOMEM;
     }
-    return is_set("PROFIX_JIT") ? pfx_agent_start() : announce();
+    return is_set("PROFIX_JIT") ? accept_code() : announce();
 }
 
 __attribute__((constructor)) static void on_load(void) {

@@ -13,6 +13,7 @@
 /* api.c */
 extern atomic_uint_fast64_t pfx_progress;
 extern atomic_bool pfx_paused;
+extern bool pfx_allows_counting, pfx_allows_optimised;
 int pfx_say_hello(bool accepts_code); /* Returns the connection. */
 int pfx_start_thread(pthread_t *thread, void *(*run)(void *));
 
@@ -24,6 +25,9 @@ void pfx_agent_forget(void); /* In the child of a fork. */
 /* Sleeps on the agent's thread. Returns false, early, once the agent is to stop what it is doing:
  * the daemon has gone, or the program paused or lost its main thread. */
 bool pfx_agent_sleep(uint64_t ns);
+
+/* memory.c */
+void pfx_memory_forget(void); /* In the child of a fork. */
 
 /* log.c */
 void pfx_log(const char *format, ...) __attribute__((format(printf, 1, 2)));

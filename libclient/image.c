@@ -17,6 +17,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+enum { ERROR_BYTES = 512 };
 enum { ARENA_BYTES = 128 << 20, GET_MDWE = 66 /* PR_GET_MDWE, Linux 6.3 */ };
 
 typedef void RegisterFrames(const void *eh_frame, void *state);
@@ -25,6 +26,7 @@ static struct dl_phdr_info program;
 static uint8_t *arena;
 static size_t arena_used, reserved_size;
 static PfxImage *newest;
+static void *libgcc;
 
 void *pfx_new_message(const ProtobufCMessageDescriptor *type) {
     void *message = malloc(type->sizeof_message);
@@ -37,10 +39,14 @@ void *pfx_new_message(const ProtobufCMessageDescriptor *type) {
 int pfx_outcome_fail(Pfx__Outcome *outcome, int code, const char *format, ...) {
     va_list arguments;
 
+    char *text = malloc(ERROR_BYTES);
+
+    if (!text)
+        return code;
     va_start(arguments, format);
-    if (vasprintf(&outcome->error, format, arguments) < 0)
-        outcome->error = (char *)protobuf_c_empty_string;
+    vsnprintf(text, ERROR_BYTES, format, arguments);
     va_end(arguments);
+    outcome->error = text;
     return code;
 }
 
@@ -98,14 +104,17 @@ static int map_arena(void) {
     return -ENOMEM;
 }
 
-/* libgcc_s has the unwinder and the compiler's arithmetic helpers. glibc loads it the same way. */
-static void *look_up(const char *name) {
-    static void *libgcc;
-    void *address = dlsym(RTLD_DEFAULT, name);
+void pfx_image_prepare(void) {
+    libgcc = dlopen("libgcc_s.so.1", RTLD_NOW);
+}
 
-    if (!address && (libgcc || (libgcc = dlopen("libgcc_s.so.1", RTLD_NOW))))
-        address = dlsym(libgcc, name);
-    return address;
+/* A lookup that fails allocates, so a name goes first to where it is likely to be. libgcc_s has the
+ * unwinder and the compiler's helpers; its handle also finds libc's reserved names. */
+static void *look_up(const char *name) {
+    bool is_reserved = name[0] == '_' && (name[1] == '_' || name[1] == 'U');
+    void *address = is_reserved && libgcc ? dlsym(libgcc, name) : NULL;
+
+    return address ? address : dlsym(RTLD_DEFAULT, name);
 }
 
 static bool resolve(const Pfx__Import *import, uint64_t *address) {

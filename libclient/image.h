@@ -23,6 +23,7 @@ typedef struct PfxImage {
     void *unwinder_state[2][16]; /* libgcc's struct object, with room to spare. */
 } PfxImage;
 
+void pfx_image_prepare(void); /* On one of the program's threads, since it allocates. */
 int pfx_image_reserve(const Pfx__Reserve *command, Pfx__Outcome *outcome);
 int pfx_image_load(const Pfx__Image *command, const PfxFds *fds, Pfx__Outcome *outcome);
 const PfxImage *pfx_image_find(uint32_t id);

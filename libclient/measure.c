@@ -4,6 +4,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -31,15 +32,21 @@ static uint64_t read_clock(clockid_t clock) {
 
 static void find_threads(CpuClock *clock) {
     enum { PER_THREAD_SCHED = 6 }; /* The kernel's encoding, as in pthread_getcpuclockid(). */
-    DIR *tasks = opendir("/proc/self/task");
+    _Alignas(struct dirent64) char entries[MAX_THREADS * 32];
+    int tasks = open("/proc/self/task", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    ssize_t size = tasks >= 0 ? getdents64(tasks, entries, sizeof entries) : 0;
 
     clock->count = 0;
-    for (struct dirent *task; tasks && clock->count < MAX_THREADS && (task = readdir(tasks));)
+    for (ssize_t at = 0; at < size && clock->count < MAX_THREADS;) {
+        const struct dirent64 *task = (const struct dirent64 *)(entries + at);
+
         if (task->d_name[0] != '.')
             clock->threads[clock->count++] =
                 (clockid_t)(~(unsigned)strtoul(task->d_name, NULL, 10) << 3 | PER_THREAD_SCHED);
-    if (tasks)
-        closedir(tasks);
+        at += task->d_reclen;
+    }
+    if (tasks >= 0)
+        close(tasks);
 }
 
 /* The program's CPU time without ours. The process's clock lags up to a tick behind threads that

@@ -4,12 +4,12 @@ install_headers('profix.h')
 client_link_flag = '-Wl,--push-state,--no-as-needed,-lprofixclient,--pop-state'
 
 libclient_build = {
-  'sources': [files('agent.c', 'api.c', 'image.c', 'log.c', 'measure.c', 'patch.c',
+  'sources': [files('agent.c', 'api.c', 'image.c', 'log.c', 'measure.c', 'memory.c', 'patch.c',
                     'arch' / host_machine.cpu_family() + '.c'), wire_sources],
   'include_directories': root,
   'dependencies': dependency('libprotobuf-c', static: true),
   'link_args': ['-Wl,--version-script=' + meson.current_source_dir() / 'profixclient.map',
-                '-Wl,-z,nodelete', '-Wl,-z,now'],
+                '-Wl,--wrap=malloc,--wrap=calloc,--wrap=free', '-Wl,-z,nodelete', '-Wl,-z,now'],
   'link_depends': files('profixclient.map'),
   'version': meson.project_version(),
 }

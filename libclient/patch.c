@@ -12,8 +12,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Held while code changes, and across fork(), so that a child sees no half-made change. Nothing
- * allocates under it: an allocator's own fork handler may hold that lock first. */
+/* Held while code changes, and across fork(), so that a child sees no half-made change. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static PfxRoute *sites; /* Sorted; each with the target that it should have. */
@@ -46,10 +45,16 @@ int pfx_patch_learn(const PfxImage *image) {
         return -ENOMEM;
     for (; count < site_count; count++)
         grown[count] = sites[count];
-    for (size_t i = 0; i < image->entry_count; i++)
-        if (!find(image->entries[i].site))
-            grown[count++].site = image->entries[i].site;
-    qsort(grown, count, sizeof *grown, compare_sites);
+    for (size_t i = 0; i < image->entry_count; i++) { /* Inserted in place: qsort() allocates. */
+        PfxRoute added = { image->entries[i].site, 0 };
+        size_t at = count;
+
+        if (find(added.site))
+            continue;
+        for (count++; at > 0 && grown[at - 1].site > added.site; at--)
+            grown[at] = grown[at - 1];
+        grown[at] = added;
+    }
 
     pthread_mutex_lock(&lock);
     sites = grown;

@@ -22,6 +22,7 @@ typedef struct {
     uint32_t operations[PFX_OP_KINDS];
     uint32_t loop_depth;
     bool is_loop_header;
+    bool is_uncounted; /* It only returns from a tail call, so bursts leave it to the solver. */
     float static_frequency;
 } PfxBlock;
 

@@ -1,6 +1,7 @@
 #include "store/database.h"
 
 #include <errno.h>
+#include <unistd.h>
 
 enum { BUSY_TIMEOUT_MS = 10000 };
 
@@ -165,8 +166,8 @@ PfxStore *pfx_store_open(const char *dir, GError **error) {
     store->digests = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
 
     g_autofree char *binaries = pfx_store_file_path(store, "");
-    if (g_mkdir_with_parents(binaries, 0700) < 0) {
-        pfx_fail_errno(error, errno, "cannot create the state folder %s", dir);
+    if (g_mkdir_with_parents(binaries, 0700) < 0 || access(binaries, W_OK) < 0) {
+        pfx_fail_errno(error, errno, "cannot write in the state folder %s", dir);
         return NULL;
     }
     check(store, sqlite3_open(path, &store->db));

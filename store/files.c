@@ -56,23 +56,21 @@ static bool has_copy(const PfxStore *store, const char *digest) {
     return g_file_test(path, G_FILE_TEST_EXISTS);
 }
 
-/* The copy has no name until it is whole, so a crash leaves nothing behind. */
+/* The copy gets its name once it is whole. What a crash leaves behind goes at the next expiry. */
 static const char *copy_file(PfxStore *store, const PfxFile *file) {
-    g_autofree char *dir = pfx_store_file_path(store, "");
-    g_auto(PfxFd) copy = open(dir, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0400);
+    g_autofree char *temporary = pfx_store_file_path(store, "copy-XXXXXX");
+    g_auto(PfxFd) copy = g_mkstemp_full(temporary, O_WRONLY | O_CLOEXEC, 0400);
     g_autofree char *digest = copy >= 0 ? copy_and_hash(file, copy) : NULL;
-    g_autofree char *source = g_strdup_printf("/proc/self/fd/%d", copy);
     g_autofree char *path = pfx_store_file_path(store, digest);
+    bool is_whole = digest && is_unchanged(file);
 
-    if (digest && !is_unchanged(file))
+    if ((!digest || (is_whole && !has_copy(store, digest) &&
+                     (fsync(copy) < 0 || rename(temporary, path) < 0))) &&
+        !store->failure)
+        pfx_fail_errno(&store->failure, errno, "cannot copy a binary into %s", store->dir);
+    unlink(temporary);
+    if (!is_whole || store->failure)
         return NULL;
-    if (!digest ||
-        (!has_copy(store, digest) &&
-         (fsync(copy) < 0 || linkat(AT_FDCWD, source, AT_FDCWD, path, AT_SYMLINK_FOLLOW) < 0))) {
-        if (!store->failure)
-            pfx_fail_errno(&store->failure, errno, "cannot copy %s into %s", file->name, dir);
-        return NULL;
-    }
     if (g_hash_table_size(store->digests) >= MAX_KNOWN_DIGESTS)
         g_hash_table_remove_all(store->digests);
     g_hash_table_insert(store->digests, identity_of(&file->opened), g_steal_pointer(&digest));

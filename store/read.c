@@ -118,6 +118,9 @@ typedef struct {
 
 #define IN_PERIOD "w.program = ?1 AND w.start + w.seconds > ?2"
 
+#define SAMPLES_IN_PERIOD                                                                          \
+    "windows w JOIN samples s ON s.window = w.id JOIN stacks k ON k.id = s.stack WHERE " IN_PERIOD
+
 static int open_copy(PfxStore *store, const char *digest) {
     g_autofree char *path =
         digest[0] == ':' ? g_strdup("/dev/null") : pfx_store_file_path(store, digest);
@@ -131,13 +134,15 @@ static int open_copy(PfxStore *store, const char *digest) {
 /* Originals come before generated code, so that each origin is known in time. */
 static void load_binaries(Loader *loader, const char *only_digest, PfxFds *files) {
     PfxStore *store = loader->store;
-    sqlite3_stmt *rows =
-        pfx_sql(store,
-                "SELECT b.id, b.digest, b.name, b.origin FROM windows w"
-                " JOIN window_binaries u ON u.window = w.id JOIN binaries b ON b.id = u.binary"
-                " WHERE " IN_PERIOD " AND (?3 IS NULL OR b.digest = ?3 OR b.origin)"
-                " GROUP BY b.id ORDER BY b.origin != 0, max(w.start) DESC, b.id",
-                "iis", loader->program, loader->since, only_digest);
+    sqlite3_stmt *rows = pfx_sql(
+        store,
+        "SELECT b.id, b.digest, b.name, b.origin FROM binaries b LEFT JOIN"
+        " (SELECT k.binary, sum(s.count * w.period_ns) time FROM " SAMPLES_IN_PERIOD " GROUP BY 1)"
+        " ON binary = b.id WHERE (?3 IS NULL OR b.digest = ?3 OR b.origin) AND b.id IN"
+        " (SELECT u.binary FROM windows w JOIN window_binaries u ON u.window = w.id "
+        "WHERE " IN_PERIOD ")"
+        " ORDER BY b.origin != 0, time DESC, b.id",
+        "iis", loader->program, loader->since, only_digest);
 
     while (!store->failure && files->count < PFX_WIRE_MAX_FDS && pfx_sql_row(store, rows)) {
         int64_t origin = sqlite3_column_int64(rows, 3);
@@ -170,8 +175,7 @@ static void load_samples(const Loader *loader) {
     sqlite3_stmt *rows =
         pfx_sql(loader->store,
                 "SELECT k.binary, k.offset, sum(s.count), sum(s.count * w.period_ns)"
-                " FROM windows w JOIN samples s ON s.window = w.id JOIN stacks k ON k.id = s.stack"
-                " WHERE " IN_PERIOD " GROUP BY 1, 2 ORDER BY 1, 2",
+                " FROM " SAMPLES_IN_PERIOD " GROUP BY 1, 2 ORDER BY 1, 2",
                 "ii", loader->program, loader->since);
 
     while (pfx_sql_row(loader->store, rows)) {

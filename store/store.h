@@ -31,7 +31,7 @@ typedef struct {
 /* A JSON array of the matching programs; without a name, of all that the owner has. */
 json_t *pfx_store_status(PfxStore *store, const PfxProgramQuery *query, GError **error);
 
-/* Fills in the job's Evidence from windows that end after @since, newest first, with a
+/* Fills in the job's Evidence from windows that end after @since, most sampled first, with a
  * descriptor for each. With @only, just that binary, first, and the code generated from it. */
 bool pfx_store_load(PfxStore *store, const PfxProgramQuery *query, int64_t since,
                     const PfxFile *only, Pfx__Job *job, PfxFds *files, GError **error);

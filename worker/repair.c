@@ -110,7 +110,10 @@ static void use_bursts(PfxFunction *function, double factor) {
     function->counts = g_new0(double, count_length(graph));
     for (size_t i = 0; i < count_length(graph); i++)
         function->counts[i] = (double)function->bursts->counts[i];
-    pfx_conserve_flow(graph, function->counts, NULL);
+    g_autofree bool *known = g_new(bool, graph->block_count);
+    for (uint32_t i = 0; i < graph->block_count; i++)
+        known[i] = !graph->blocks[i].is_uncounted;
+    pfx_conserve_flow(graph, function->counts, known);
     for (guint i = 0; i < graph->counters->len; i++) {
         PfxCounter counter = g_array_index(graph->counters, PfxCounter, i);
 

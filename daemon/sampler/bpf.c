@@ -68,7 +68,7 @@ static void free_sampler(PfxSampler *base) {
 
 static bool load(BpfSampler *sampler) {
     /* Twice what all cores can deliver between two drains. */
-    uint32_t capacity = 2 * PFX_NS_PER_MS * PFX_MAX_DRAIN_INTERVAL_MS / sampler->base.period_ns *
+    uint32_t capacity = 2 * PFX_NS_PER_MS * PFX_DRAIN_INTERVAL_MS / sampler->base.period_ns *
                         sysconf(_SC_NPROCESSORS_ONLN);
     PfxBpfState state = { 0 };
     struct stat pid_namespace;

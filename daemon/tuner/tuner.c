@@ -25,6 +25,7 @@ static const struct {
 
 struct PfxTuner {
     PfxAgent *agent;
+    bool accepts[PFX_PURPOSES];
     PfxHotspots *hotspots; /* NULL until the executable has proved usable. */
     bool is_inspecting;
     uint64_t sampled_ns;
@@ -213,9 +214,7 @@ static void start_trial(PfxTuner *tuner, PfxLoadedImage *image) {
 }
 
 static bool has_new_hot_code(const PfxTuner *tuner, PfxPurpose purpose) {
-    const PfxSession *session = tuner->agent->process->session;
-
-    return !(purpose == PFX_FOR_COUNTING ? session->no_bursts : session->no_jit) &&
+    return tuner->accepts[purpose] &&
            pfx_hotspots_unclaimed(tuner->hotspots, purpose) >= purposes[purpose].unclaimed_share;
 }
 
@@ -309,16 +308,18 @@ static void on_closed(void *data) {
     g_rc_box_release_full(tuner, clear_tuner);
 }
 
-void pfx_tuner_start(PfxProcess *process, PfxConnection *connection) {
+void pfx_tuner_start(PfxProcess *process, PfxConnection *connection, const Pfx__Hello *hello) {
     PfxFile *executable = pfx_mappings_executable(process->mappings, process->proc_dir);
 
     if (process->tuner) /* It has run another program since. */
         pfx_tuner_stop(process->tuner);
-    if (!executable || (process->session->no_jit && process->session->no_bursts))
+    if (!executable)
         return;
     PfxTuner *tuner = process->tuner = g_rc_box_new0(PfxTuner);
     tuner->agent = pfx_agent_new(process, connection, executable, on_closed, tuner);
     tuner->burst_timer = pfx_timer_new(tuner);
+    tuner->accepts[PFX_FOR_COUNTING] = hello->accepts_counting;
+    tuner->accepts[PFX_FOR_OPTIMISING] = hello->accepts_optimised;
     for (int purpose = 0; purpose < PFX_PURPOSES; purpose++) {
         tuner->next_build_ns[purpose] = FIRST_BUILD_NS;
         tuner->build_gap_ns[purpose] = purposes[purpose].first_gap_ns;

@@ -5,7 +5,7 @@
 #include "daemon/session.h"
 
 /* Takes over the connection's messages, and is process->tuner until it closes. */
-void pfx_tuner_start(PfxProcess *process, PfxConnection *connection);
+void pfx_tuner_start(PfxProcess *process, PfxConnection *connection, const Pfx__Hello *hello);
 void pfx_tuner_stop(PfxTuner *tuner);
 
 /* Stops, and tells the process not to come back. */

@@ -57,7 +57,14 @@ def test_c_behaves_the_same_or_is_skipped_with_a_reason(profix, flags):
     assert finish(app) == checksums_of(program)
 
 
-@pytest.mark.parametrize("flags", [[], ["-static-libgcc", "-static-libstdc++"]], ids=str)
+def test_tail_calls_small_frames_wrapping_and_a_private_malloc_are_respected(profix):
+    program = profix.build("fragile.c", "table.c", flags=["-fno-builtin"])
+    app = profix.run("--", program)
+    assert skipped(profix.judged(app)) == {}
+    assert finish(app) == checksums_of(program)
+
+
+@pytest.mark.parametrize("flags", [["-Os"], ["-static-libgcc", "-static-libstdc++"]], ids=str)
 def test_exceptions_cross_new_code(profix, flags):
     program = profix.build("exceptions.cpp", compiler="clang++-19", flags=flags)
     app = profix.run("--", program)
@@ -79,6 +86,16 @@ def test_each_switch_stops_its_kind_of_code(profix):
     profix.start("profixctl", "run", "--name", "counted", "--no-jit", program)
     assert profix.wait(lambda it: it["bursts"] > 30, "counted")["jit"]["installed"] == 0
     assert "profix-code" not in mappings(untouched.pid)
+
+
+def test_the_name_and_switches_outlast_the_daemon(profix):
+    daemon = profix.start_daemon()
+    profix.run("--no-jit", "--", profix.build("server.c", "table.c", name="other-name"))
+    profix.sampled(1)
+    daemon.terminate()
+    daemon.wait()
+    profix.start_daemon()
+    assert profix.wait(lambda it: it["bursts"] > 30)["jit"]["installed"] == 0
 
 
 def test_a_program_without_ir_is_told_so(profix):

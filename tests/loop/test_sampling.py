@@ -86,6 +86,37 @@ def test_attach_covers_the_children_that_exist_already(profix):
     finish(parent)
 
 
+def test_short_lived_and_orphaned_children_are_attributed(profix):
+    program = profix.build("shares.c", plugin=False)
+    profix.start_daemon()
+    script = f"exec 3<&0; (for i in $(seq 20); do sleep 0.05 | {program}; done; {program} <&3) &"
+    app = profix.run("--", "env", "PROFIX_DISABLE=1", "sh", "-c", script)
+    assert app.wait() == 0
+    profix.sampled(600)
+    finish(app)
+    top = profix.query("top", "app")["functions"]
+    assert sum(it["share"] for it in top if it["binary"] == "app") > 0.9
+
+
+def test_a_private_daemon_still_detaches_after_profixd_has_started(profix):
+    sleeper = profix.start("sleep", "100")
+    assert profix.ctl("attach", str(sleeper.pid), "--name", "123").returncode == 0
+    profix.start_daemon()
+    assert profix.ctl("detach", "123").stdout == f"Detached process {sleeper.pid}.\n"
+
+
+def test_a_store_that_cannot_be_written_is_reported(profix):
+    program = profix.build("shares.c", plugin=False)
+    profix.start_daemon()
+    binaries = profix.folder / "state/binaries"
+    binaries.rmdir()
+    profix.run("--", program)
+    cause = "the store cannot be written: cannot copy a binary"
+    wait_for(lambda: cause in profix.ctl("export", "app", "-o", "out").stderr, "the failure")
+    binaries.mkdir()
+    assert profix.sampled(1)["store_error"] is None
+
+
 def test_run_passes_stdio_exit_codes_and_signals_without_a_daemon(profix):
     script = 'read line; echo "$line $1"; echo problem >&2; exit 7'
     result = profix.ctl("run", "--", "sh", "-c", script, "sh", "--no-jit", text="hello\n")

@@ -141,10 +141,10 @@ static void test_binaries_are_told_apart_by_content_and_kept_whole(void **state)
     add_samples(fixture, ALICE, NOON + 100, generated, 1, 7);
     g_auto(Loaded) loaded = load(fixture, ALICE, 0, NULL);
     assert_int_equal(loaded.job->n_evidence, 3);
-    assert_true(read(loaded.files.fds[0], text, sizeof text - 1) > 0);
+    assert_true(read(loaded.files.fds[1], text, sizeof text - 1) > 0);
     assert_string_equal(text, "second build");
-    assert_int_equal(loaded.job->evidence[1]->samples, 2);
-    assert_int_equal(loaded.job->evidence[2]->origin, 1);
+    assert_int_equal(loaded.job->evidence[0]->samples, 2);
+    assert_int_equal(loaded.job->evidence[2]->origin, 2);
 }
 
 static void test_one_name_is_a_different_program_for_each_user(void **state) {

@@ -57,6 +57,12 @@ __attribute__((noinline)) uint64_t measure_all() {
         } catch (const std::range_error &error) {
             hash = mix(hash, std::string(error.what()).size());
         }
+        try { // Thrown by a member of which the binary has only a copy for inlining.
+            std::string text = "some text";
+            hash = mix(hash, text.erase(scale == 100 ? 100 : scale % 4, scale == 100).size());
+        } catch (const std::out_of_range &) {
+            hash = mix(hash, 3);
+        }
     }
     return mix(hash, destroyed);
 }

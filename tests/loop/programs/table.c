@@ -16,3 +16,10 @@ uint32_t table_at(int index) {
 uint32_t table_reads(void) {
     return ++calls;
 }
+
+uint32_t table_through_buffer(int index) {
+    volatile uint32_t buffer[256];
+
+    buffer[index % 256] = table[index % TABLE_SIZE];
+    return buffer[index % 256];
+}
