@@ -17,7 +17,7 @@ typedef struct {
     const double *samples;
     bool *is_hot;
     size_t count;
-    GHashTable *copies;
+    GHashTable *copies, *counted_names;
     double attributed;
 
     /* Code without a location, such as a spill, counts towards the code before it. */
@@ -211,6 +211,24 @@ static void attribute_run(const PfxCodeRun *run, void *data) {
                  find_place(attribution->catalog, run->frames + outer, run->depth - outer, &used);
              place; place = place->next)
             samples_at(place, is_hot)->inlined_samples += (float)samples;
+
+    PfxFunction *inner = attribution->previous ? attribution->previous->function : NULL;
+    const char *outermost = run->frames[run->depth - 1].function;
+    if (inner && g_strcmp0(inner->source_name, outermost) != 0 &&
+        g_hash_table_contains(attribution->counted_names, outermost))
+        inner->samples_in_counted_callers += samples;
+}
+
+static GHashTable *names_of_counted(const PfxCatalog *catalog) {
+    GHashTable *names = g_hash_table_new(g_str_hash, g_str_equal);
+
+    for (guint i = 0; i < catalog->functions->len; i++) {
+        const PfxFunction *function = catalog->functions->pdata[i];
+
+        if (function->source_name && function->bursts && function->bursts->n_counts > 0)
+            g_hash_table_add(names, function->source_name);
+    }
+    return names;
 }
 
 static bool is_in_hot_symbol(PfxBinary *binary, uint64_t offset, const Pfx__Compile *compile) {
@@ -227,7 +245,9 @@ double pfx_attribute_samples(PfxCatalog *catalog, PfxBinary *binary, const Pfx__
     g_autofree double *samples = g_new(double, evidence->n_offsets + 1);
     g_autofree bool *is_hot = g_new(bool, evidence->n_offsets + 1);
     g_autoptr(GHashTable) copies = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
-    Attribution attribution = { catalog, addresses, samples, is_hot, .copies = copies };
+    g_autoptr(GHashTable) counted_names = names_of_counted(catalog);
+    Attribution attribution = { catalog, addresses,        samples,
+                                is_hot,  .copies = copies, .counted_names = counted_names };
     GHashTableIter iterator;
     Copy *copy;
 

@@ -7,6 +7,6 @@ void pfx_index_places(PfxCatalog *catalog, PfxFunction *function, LLVMValueRef b
 
 /* Adds @evidence from @binary, which is the catalog's own or was compiled from its IR, to the
  * functions' samples, one for each @period_ns. With @compile, marks those in its hot symbols.
- * Returns how many samples found a block. */
+ * The functions must have their bursts already. Returns how many samples found a block. */
 double pfx_attribute_samples(PfxCatalog *catalog, PfxBinary *binary, const Pfx__Evidence *evidence,
                              double period_ns, const Pfx__Compile *compile);

@@ -101,6 +101,12 @@ void pfx_llvm_replace_uses(LLVMValueRef function, LLVMValueRef replacement, bool
     });
 }
 
+bool pfx_llvm_has_only_line_tables(LLVMModuleRef module) {
+    return any_of(unwrap(module)->debug_compile_units(), [](const DICompileUnit *unit) {
+        return unit->getEmissionKind() == DICompileUnit::LineTablesOnly;
+    });
+}
+
 const char *pfx_llvm_location_function(LLVMMetadataRef location, size_t *length) {
     StringRef name = unwrap<DILocation>(location)->getSubprogramLinkageName();
     *length = name.size();

@@ -36,6 +36,8 @@ void pfx_llvm_keep_flags(LLVMModuleRef module, const char *const *kept);
 /* Leaves block addresses alone and, with @keep_calls, direct calls too. */
 void pfx_llvm_replace_uses(LLVMValueRef function, LLVMValueRef replacement, bool keep_calls);
 
+bool pfx_llvm_has_only_line_tables(LLVMModuleRef module);
+
 /* Of a DILocation. The name is the linkage name, and is not terminated. */
 const char *pfx_llvm_location_function(LLVMMetadataRef location, size_t *length);
 unsigned pfx_llvm_location_discriminator(LLVMMetadataRef location);

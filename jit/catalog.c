@@ -11,7 +11,7 @@ typedef struct {
     GHashTable *definitions; /* PfxSymbol to Firmness. */
 } Reader;
 
-typedef enum { COPY_FOR_INLINING = 1, REPLACEABLE, ONE_OF_EQUALS, STRONG } Firmness;
+typedef enum { COPY_FOR_INLINING = 1, REPLACEABLE, ONE_OF_EQUALS, EMITTED, STRONG } Firmness;
 
 bool pfx_has_records(PfxBinary *binary) {
     return pfx_binary_section(binary, PFX_RECORD_SECTION, &(size_t){ 0 }, &(uint64_t){ 0 });
@@ -115,16 +115,18 @@ static PfxSymbol *resolve(PfxCatalog *catalog, const PfxModule *module, LLVMValu
     return symbol;
 }
 
-static Firmness firmness_of(LLVMValueRef function) {
+/* Of an inline function's copies, the linker takes the first that was emitted. */
+static Firmness firmness_of(LLVMValueRef function, bool has_slot) {
     if (LLVMGetLinkage(function) == LLVMAvailableExternallyLinkage)
         return COPY_FOR_INLINING;
     if (pfx_llvm_is_interposable(function))
         return REPLACEABLE;
-    return LLVMGetLinkage(function) == LLVMExternalLinkage ? STRONG : ONE_OF_EQUALS;
+    if (LLVMGetLinkage(function) == LLVMExternalLinkage)
+        return STRONG;
+    return has_slot ? EMITTED : ONE_OF_EQUALS;
 }
 
-static void define(Reader *reader, PfxModule *module, PfxSymbol *symbol, LLVMValueRef body) {
-    Firmness firmness = firmness_of(body);
+static void define(Reader *reader, PfxModule *module, PfxSymbol *symbol, Firmness firmness) {
     Firmness so_far = GPOINTER_TO_INT(g_hash_table_lookup(reader->definitions, symbol));
     PfxFunction *function = symbol->function;
 
@@ -175,7 +177,8 @@ static bool read_symbols(Reader *reader, PfxModule *module, const PfxSlot *slots
         if (!pfx_ir_is_reserved(globals[i]))
             symbol = resolve(reader->catalog, module, globals[i], &addresses[i * PFX_SLOT_KINDS]);
         if (symbol && LLVMIsAFunction(globals[i]) && !LLVMIsDeclaration(globals[i]))
-            define(reader, module, symbol, globals[i]);
+            define(reader, module, symbol,
+                   firmness_of(globals[i], addresses[i * PFX_SLOT_KINDS + PFX_SLOT_CALL]));
         g_ptr_array_add(module->symbols, symbol);
     }
     return true;

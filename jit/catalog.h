@@ -43,6 +43,7 @@ struct PfxFunction {
 
     /* Evidence and what is made of it; NULL where there is none. */
     PfxBlockSamples *samples;
+    double samples_in_counted_callers; /* Inlined where bursts do enter, so that they saw it too. */
     const Pfx__FunctionCounts *bursts;
     double *counts;     /* Each block, then each select's true side. */
     double value_scale; /* From the counts in @bursts to those in @counts; 0 if unused. */

@@ -159,6 +159,12 @@ static double calibrate(const PfxSubject *subject) {
 
 static void choose_counts(const PfxSubject *subject, PfxFunction *function, Pfx__Repair method,
                           double calibration) {
+    /* Bursts would have seen these calls, so what they counted stands, even if that is nothing. */
+    if (function->bursts && function->counts &&
+        2 * function->samples_in_counted_callers >=
+            pfx_sample_mass(function->graph, function->samples))
+        g_clear_pointer(&function->counts, g_free);
+
     double counted = burst_total(function);
     double estimated = total(function->graph, function->counts) * calibration;
     double factor = counted > 0 ? burst_factor(subject, function) : 0;

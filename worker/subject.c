@@ -49,8 +49,8 @@ PfxSubject *pfx_subject_load(const Pfx__Job *job, const int *files, size_t index
         g_prefix_error(error, "cannot use %s: ", job->evidence[index]->name);
         return NULL;
     }
-    add_samples(subject, job, files, index);
     add_bursts(subject->catalog, job->evidence[index]);
+    add_samples(subject, job, files, index);
     return g_steal_pointer(&subject);
 }
 

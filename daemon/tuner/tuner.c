@@ -102,7 +102,8 @@ static void on_burst_timer(uv_timer_t *timer) {
     uint64_t gap_ns = tuner->early_bursts_left ? EARLY_BURST_GAP_NS : BURST_GAP_NS;
     uint64_t cpu_ns = pfx_process_cpu_ns(process), gap_ms = gap_ns / PFX_NS_PER_MS;
     bool is_due = cpu_ns >= tuner->next_burst_ns && !tuner->is_bursting && !tuner->candidate &&
-                  !process->paused;
+                  !process->paused &&
+                  !(tuner->is_building && tuner->building_for == PFX_FOR_COUNTING);
     Pfx__Burst burst = PFX__BURST__INIT;
 
     /* The gap is in wall time too: on many cores CPU time flies, yet patching costs the same. */
@@ -218,7 +219,7 @@ static bool has_new_hot_code(const PfxTuner *tuner, PfxPurpose purpose) {
            pfx_hotspots_unclaimed(tuner->hotspots, purpose) >= purposes[purpose].unclaimed_share;
 }
 
-/* The process answers in order, so no burst of the old copies is still under way. */
+/* No burst began during the build and the process answers in order, so none is under way. */
 static void start_counting(PfxTuner *tuner, PfxLoadedImage *image) {
     if (!tuner->counting || has_new_hot_code(tuner, PFX_FOR_OPTIMISING))
         tuner->early_bursts_left = EARLY_BURSTS;

@@ -5,6 +5,7 @@
 #include "proto/layout.h"
 
 #include <llvm-c/BitWriter.h>
+#include <llvm-c/DebugInfo.h>
 #include <stdlib.h>
 #include <string.h>
 #include <zstd.h>
@@ -50,6 +51,39 @@ static bool is_supported(LLVMModuleRef module) {
     return strncmp(LLVMGetTarget(module), "x86_64", strlen("x86_64")) == 0 &&
            !pfx_ir_has_module_flag(module, "Code Model") &&
            !LLVMGetNamedGlobal(module, RECORD_NAME);
+}
+
+static bool holds_only_locations(LLVMValueRef loop) {
+    unsigned count = LLVMGetMDNodeNumOperands(loop);
+    LLVMValueRef operands[3]; /* The node itself, and the loop's start and end. */
+
+    if (count > sizeof operands / sizeof(LLVMValueRef))
+        return false;
+    LLVMGetMDNodeOperands(loop, operands);
+    for (unsigned i = 1; i < count; i++)
+        if (!operands[i] ||
+            LLVMGetMetadataKind(LLVMValueAsMetadata(operands[i])) != LLVMDILocationMetadataKind)
+            return false;
+    return true;
+}
+
+/* With debug information every loop has metadata, which keeps LLVM from merging some blocks. The
+ * function's hash would then not be that of a plain rebuild. A build with -g of its own is left
+ * alone, as its rebuild will have that too. */
+void pfx_forget_loop_locations(LLVMModuleRef module) {
+    unsigned kind =
+        LLVMGetMDKindIDInContext(LLVMGetModuleContext(module), "llvm.loop", strlen("llvm.loop"));
+
+    if (!pfx_llvm_has_only_line_tables(module))
+        return;
+    PFX_EACH_FUNCTION(function, module)
+        PFX_EACH_BLOCK(block, function) {
+            LLVMValueRef branch = LLVMGetBasicBlockTerminator(block),
+                         loop = LLVMGetMetadata(branch, kind);
+
+            if (loop && holds_only_locations(loop))
+                LLVMSetMetadata(branch, kind, NULL);
+        }
 }
 
 static void compress_module(PfxSnapshot *snapshot, LLVMModuleRef module) {

@@ -1,4 +1,4 @@
-// Places the plugin's two steps in clang's pipeline.
+// Places the plugin's steps in clang's pipeline.
 //
 // The snapshot must be the IR that -fprofile-generate counts, but no extension point lies there.
 // So at the last one before it we run the passes that lead up to that point ourselves, and have
@@ -65,6 +65,9 @@ const StringSet<> prefix_passes = {
 extern "C" __attribute__((visibility("default"))) void pfx_register_passes(PassBuilder &builder) {
     auto state = std::make_shared<State>();
 
+    builder.registerPipelineStartEPCallback([](ModulePassManager &passes, OptimizationLevel) {
+        passes.addPass(Step([](Module &module) { pfx_forget_loop_locations(wrap(&module)); }));
+    });
     builder.registerPipelineEarlySimplificationEPCallback(
         [&builder, state](ModulePassManager &passes, OptimizationLevel level) {
             if (level == OptimizationLevel::O0)

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from conftest import ROOT, checksums_of, finish
+from conftest import PROGRAMS, ROOT, checksums_of, finish
 
 SOURCES = ("server.c", "table.c")
 STRICT = ["-Wprofile-instr-out-of-date", "-Wbackend-plugin"]  # Errors, under -Werror.
@@ -52,6 +52,18 @@ def test_bursts_give_the_true_odds_after_the_process_and_its_binary_are_gone(pro
         rebuilt = profix.build(*SOURCES, flags=flags, plugin=plugin)
         assert re.search(r"table_at.*into on_read.*hotness: \d{7}", capfd.readouterr().err)
         assert checksums_of(rebuilt) == expected
+
+
+def test_line_tables_do_not_change_the_hashes(profix):
+    def hashes(*flags):
+        command = ["clang-19", "-O2", "-fprofile-generate", "-S", "-emit-llvm", "-o-", *flags]
+        ir = subprocess.check_output([*command, PROGRAMS / "table.c"], text=True)
+        return re.findall(r"@__profd_(\w+) = .*? \{ i64 \S+ i64 (\d+)", ir)
+
+    ours = profix.ctl("flags", "--cflags").stdout.split()
+    assert hashes("-g") != hashes()
+    assert hashes(*ours) == hashes()
+    assert hashes("-g", *ours) == hashes("-g")
 
 
 def test_samples_alone_are_repaired_and_the_model_matches_pytorch(profix):

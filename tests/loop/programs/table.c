@@ -23,3 +23,16 @@ uint32_t table_through_buffer(int index) {
     buffer[index % 256] = table[index % TABLE_SIZE];
     return buffer[index % 256];
 }
+
+/* Debug information changes this function's graph, unless the plugin sees to it. */
+int table_skip_marks(const char *text) {
+    const char *at = text;
+
+    for (;;) {
+        if (*at == '\0' || table_reads() == 0)
+            return (int)(at - text);
+        at++;
+        while (*at == '-')
+            at++;
+    }
+}
