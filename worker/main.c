@@ -7,6 +7,8 @@
 #include <time.h>
 #include <unistd.h>
 
+static const uint64_t ADDRESS_SPACE = UINT64_C(8) << 30;
+
 G_NORETURN static void finish(Pfx__Result *result) {
     result->cpu_seconds = (double)clock() / CLOCKS_PER_SEC;
     _exit(pfx_wire_send(STDIN_FILENO, &result->base, NULL) < 0);
@@ -44,7 +46,7 @@ int main(int argc, char **argv) {
     GError *error = NULL;
     PfxFds files;
 
-    if (!pfx_enter_sandbox(&error))
+    if (!pfx_enter_sandbox(ADDRESS_SPACE, &error))
         fail(error->message);
     LLVMInstallFatalErrorHandler(fail);
     if (pfx_wire_receive(STDIN_FILENO, &pfx__job__descriptor, SIZE_MAX, &job, &files) < 0) {

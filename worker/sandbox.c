@@ -12,7 +12,6 @@
 #include <unistd.h>
 
 enum { NOBODY = 65534, CPU_SECONDS = 600 };
-static const rlim_t ADDRESS_SPACE = (rlim_t)8 << 30;
 
 /* Everything else fails with EPERM. That includes stat by name, and so glibc's fstat(), which
  * could look at any path; fstat() below takes its place. */
@@ -57,9 +56,9 @@ static int load_filter(void) {
     return result;
 }
 
-bool pfx_enter_sandbox(GError **error) {
+bool pfx_enter_sandbox(uint64_t address_space, GError **error) {
     /* libperf's descriptors are not close-on-exec. */
-    if (close_range(STDERR_FILENO + 1, ~0U, 0) < 0 || !lower_limit(RLIMIT_AS, ADDRESS_SPACE) ||
+    if (close_range(STDERR_FILENO + 1, ~0U, 0) < 0 || !lower_limit(RLIMIT_AS, address_space) ||
         !lower_limit(RLIMIT_CPU, CPU_SECONDS) || !lower_limit(RLIMIT_CORE, 0))
         return pfx_fail_errno(error, errno, "the worker cannot limit itself");
     if (geteuid() == 0 && (setgroups(0, NULL) < 0 || setgid(NOBODY) < 0 || setuid(NOBODY) < 0))

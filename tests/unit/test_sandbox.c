@@ -12,14 +12,17 @@
 
 /* Returns the errno that @attempt meets inside the sandbox, or 0. */
 static int errno_in_sandbox(long (*attempt)(void)) {
+    enum { REPORTED = 100 }; /* Sets an errno apart from a sanitizer's exit status. */
     int status;
     pid_t child = fork();
 
-    if (child == 0) /* A direct call, since the sanitizers' exit needs more than the sandbox has. */
-        syscall(SYS_exit_group, !pfx_enter_sandbox(NULL) ? 255 : attempt() < 0 ? errno : 0);
+    /* The sanitizers need more address space than a worker, and their exit more calls. */
+    if (child == 0)
+        syscall(SYS_exit_group,
+                pfx_enter_sandbox(UINT64_MAX, NULL) ? REPORTED + (attempt() < 0 ? errno : 0) : 1);
     assert_int_equal(waitpid(child, &status, 0), child);
     assert_true(WIFEXITED(status));
-    return WEXITSTATUS(status);
+    return WEXITSTATUS(status) - REPORTED;
 }
 
 static long open_a_file(void) {
