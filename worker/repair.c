@@ -130,7 +130,7 @@ static void use_bursts(PfxFunction *function, double factor) {
 static double burst_factor(const PfxSubject *subject, const PfxFunction *function) {
     double sampled_ns = subject->samples * subject->period_ns;
 
-    return MAX(sampled_ns / (double)function->bursts->exposure_ns, 1);
+    return function->bursts ? MAX(sampled_ns / (double)function->bursts->exposure_ns, 1) : 0;
 }
 
 static int compare_doubles(const void *left, const void *right) {
@@ -167,13 +167,13 @@ static void choose_counts(const PfxSubject *subject, PfxFunction *function, Pfx_
 
     double counted = burst_total(function);
     double estimated = total(function->graph, function->counts) * calibration;
-    double factor = counted > 0 ? burst_factor(subject, function) : 0;
+    double factor = burst_factor(subject, function);
     bool undercounted = function->counts && estimated > UNDERCOUNT_FACTOR * counted * factor &&
                         pfx_sample_mass(function->graph, function->samples) >= SAMPLES_TO_OVERRULE;
 
-    if (counted > 0 && !undercounted)
+    if (function->bursts && counted > 0 && !undercounted)
         use_bursts(function, factor);
-    else if (counted >= COUNTS_FOR_RATIOS)
+    else if (function->bursts && counted >= COUNTS_FOR_RATIOS)
         use_bursts(function, estimated / counted);
     else if (function->counts)
         finish_estimate(function, method, calibration);
