@@ -33,8 +33,9 @@ def loss_of(model: Model, batch: Sequence[data.Example]) -> Tensor:
     scale_error = (totals.log() - true_totals.log()).abs()
     # Hot functions decide how fast a program is, so they weigh more.
     weights = (times / SAMPLE_PERIOD_NS) ** 0.35
-    losses: Tensor = missing + 0.3 * divergence + 0.3 * scale_error
-    return torch.dot(losses, weights) / weights.sum()
+    losses = missing + 0.3 * divergence + 0.3 * scale_error
+    mean: Tensor = (losses * weights).sum() / weights.sum()
+    return mean
 
 
 def train(examples: list[data.Example], epochs: int) -> Model:
