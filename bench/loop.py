@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from scipy import stats
@@ -108,6 +109,36 @@ def overhead(program: str) -> dict[str, float]:
     return result
 
 
+@cache
+def objects_by_function(program: str, with_plugin: bool) -> list[Path]:
+    folder = Path(variant(program, "plain")).parent
+    binary = folder / ("sections-plugin" if with_plugin else "sections-plain")
+    flags = output_of("profixctl", "flags", "--cflags") if with_plugin else ""
+    settings = ["CC=clang-19", "CXX=clang++-19", f"CFLAGS=-O2 -ffunction-sections {flags}"]
+    build = [BENCH / "workloads/workloads", "build", program, folder / "source", binary]
+    output_of("env", *settings, *map(str, build))
+    return sorted(Path(f"{binary}.objs").glob("*.o"))
+
+
+def layouts(program: str) -> dict[str, float]:
+    """A plugin build with no daemon against -O2, each in four random orders of its functions."""
+    commands = []
+    with tempfile.TemporaryDirectory() as folder:
+        for index in range(8):
+            with_plugin, binary = index >= 4, f"{folder}/{index}"
+            shuffle = f"-Wl,--shuffle-sections=.text.*={random.randrange(1, 1 << 30)}"
+            libraries = output_of("profixctl", "flags", "--libs").split() if with_plugin else []
+            objects = objects_by_function(program, with_plugin)
+            output_of("clang++-19", "-fuse-ld=lld", shuffle, *objects, *libraries, "-o", binary)
+            commands.append(["env", "PROFIX_SOCKET=/nonexistent", *workload(program, binary)])
+        costs = race(32, commands, 0)
+    plain, plugin = costs[:4], costs[4:]
+    return {
+        "plugin, no daemon": statistics.fmean(plugin) / statistics.fmean(plain),
+        "slowest plain order against the fastest": max(plain) / min(plain),
+    }
+
+
 def record(name: str, program: str, seconds: float, *options: str) -> None:
     command = workload(program, variant(program, "plugin"), "train")
     with subprocess.Popen(profiled(name, command, *options)) as process:
@@ -181,7 +212,7 @@ def check_output(program: str) -> None:
 
 
 MEASURES: dict[str, Callable[[str], dict[str, float]]] = {
-    measure.__name__: measure for measure in (live, overhead, export, repair, kills)
+    measure.__name__: measure for measure in (live, overhead, layouts, export, repair, kills)
 }
 
 
