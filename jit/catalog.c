@@ -26,6 +26,10 @@ bool pfx_check_profilable(PfxBinary *binary, GError **error) {
            pfx_fail(error, "it has no line tables; do not strip it or build it with -g0");
 }
 
+uint64_t pfx_function_entry(const PfxFunction *function) {
+    return function->symbol->slots[PFX_SLOT_CALL];
+}
+
 bool pfx_symbol_has_address(const PfxSymbol *symbol) {
     return symbol->slots[PFX_SLOT_CALL] || symbol->slots[PFX_SLOT_ADDRESS] ||
            symbol->slots[PFX_SLOT_POINTER] || symbol->slots[PFX_SLOT_ACCESSOR];

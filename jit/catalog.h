@@ -73,5 +73,6 @@ PfxCatalog *pfx_catalog_read(PfxBinary *binary, GError **error);
 void pfx_catalog_free(PfxCatalog *catalog);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PfxCatalog, pfx_catalog_free)
 
+uint64_t pfx_function_entry(const PfxFunction *function); /* Link address of its code, or 0. */
 bool pfx_symbol_has_address(const PfxSymbol *symbol);
 PfxFunction *pfx_catalog_function_at(const PfxCatalog *catalog, uint64_t address);

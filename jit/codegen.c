@@ -133,7 +133,7 @@ static bool emit(PfxSession *session, LLVMTargetMachineRef machine, LLVMModuleRe
 }
 
 bool pfx_generate_code(PfxSession *session, LLVMModuleRef module, PfxRecipe recipe,
-                       ProtobufCBinaryData *elf, GError **error) {
+                       Pfx__Object *object, GError **error) {
     g_autofree char *cpu = LLVMGetHostCPUName(), *features = LLVMGetHostCPUFeatures();
     g_autofree char *message = NULL;
     LLVMTargetRef target;
@@ -149,7 +149,7 @@ bool pfx_generate_code(PfxSession *session, LLVMModuleRef module, PfxRecipe reci
                                 LLVMRelocPIC, LLVMCodeModelSmall);
     bool ok = verify(module, error) &&
               pfx_run_passes(session, module, recipes[recipe].passes, machine, error) &&
-              emit(session, machine, module, elf, error);
+              emit(session, machine, module, &object->elf, error);
     LLVMDisposeTargetMachine(machine);
     return ok;
 }

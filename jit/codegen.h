@@ -8,4 +8,4 @@ typedef enum { PFX_RECIPE_COUNTING, PFX_RECIPE_OPTIMISED } PfxRecipe;
 void pfx_codegen_init(void);
 
 bool pfx_generate_code(PfxSession *session, LLVMModuleRef module, PfxRecipe recipe,
-                       ProtobufCBinaryData *elf, GError **error);
+                       Pfx__Object *object, GError **error);

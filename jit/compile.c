@@ -285,7 +285,7 @@ static bool add_import(const char *name, void *data, GError **error) {
     static const PfxSlotKind best_first[] = { PFX_SLOT_ADDRESS, PFX_SLOT_ACCESSOR, PFX_SLOT_POINTER,
                                               PFX_SLOT_CALL };
 
-    if (g_str_equal(name, PFX_COUNTERS_SYMBOL))
+    if (g_str_equal(name, PFX_COUNTERS_SYMBOL) || g_str_equal(name, PFX_ESCAPES_SYMBOL))
         return true;
     Pfx__Import *import = pfx_message_new(&pfx__import__descriptor);
     import->name = g_strdup(name);
@@ -316,7 +316,7 @@ static bool compile(Compilation *compilation, GError **error) {
     object->register_frame = compilation->catalog->register_frame;
     if (!pfx_generate_code(compilation->session, whole,
                            compilation->profile ? PFX_RECIPE_OPTIMISED : PFX_RECIPE_COUNTING,
-                           &object->elf, error))
+                           object, error))
         return false;
     object->image_size = pfx_object_image_size(object);
     return pfx_object_each_undefined(object, add_import, compilation, error);

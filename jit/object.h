@@ -5,6 +5,8 @@
 
 #include <elf.h>
 
+#define PFX_ESCAPES_SYMBOL "profix.escapes" /* The image's PfxEscapes. */
+
 typedef struct {
     const Elf64_Shdr *sections;
     size_t section_count;

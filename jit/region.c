@@ -58,10 +58,6 @@ static void add_if_hot(PfxRegion *region, PfxFunction *function) {
         add(region, function);
 }
 
-static uint64_t entry_of(const PfxFunction *function) {
-    return function->symbol->slots[PFX_SLOT_CALL];
-}
-
 static int compare_descending(const void *left, const void *right) {
     const Ranked *a = left, *b = right;
 
@@ -148,6 +144,12 @@ static void add_callers(PfxRegion *region, const PfxCatalog *catalog, size_t lim
     }
 }
 
+static void enter_everywhere(PfxRegion *region) {
+    for (guint i = 0; i < region->functions->len; i++)
+        if (pfx_function_entry(region->functions->pdata[i]))
+            g_hash_table_add(region->entries, region->functions->pdata[i]);
+}
+
 PfxRegion *pfx_region_to_count(const PfxCatalog *catalog) {
     PfxRegion *region = region_new();
     double total;
@@ -160,10 +162,20 @@ PfxRegion *pfx_region_to_count(const PfxCatalog *catalog) {
     add_callees(region, catalog, true, UINT32_MAX, limit);
     add_callees(region, catalog, false, SMALL_FUNCTION, limit);
     add_callers(region, catalog, limit);
+    enter_everywhere(region);
+    return region;
+}
 
-    for (guint i = 0; i < region->functions->len; i++)
-        if (entry_of(region->functions->pdata[i]))
-            g_hash_table_add(region->entries, region->functions->pdata[i]);
+PfxRegion *pfx_region_whole(const PfxCatalog *catalog) {
+    PfxRegion *region = region_new();
+    double total;
+    g_autoptr(GArray) ranking = rank_by_work(catalog, &total);
+
+    for (guint i = 0; i < ranking->len && region->instructions < MAX_REGION; i++)
+        add(region, g_array_index(ranking, Ranked, i).function);
+    for (guint i = 0; i < catalog->functions->len; i++)
+        add_if_hot(region, catalog->functions->pdata[i]);
+    enter_everywhere(region);
     return region;
 }
 
@@ -189,7 +201,7 @@ static void choose_entries(PfxRegion *region) {
         PfxFunction *function = region->functions->pdata[i];
         const double *calls = g_hash_table_lookup(inside, function);
 
-        if (entry_of(function) && function->counts &&
+        if (pfx_function_entry(function) && function->counts &&
             (function->value_scale == 0 || *calls < 0.98 * function->counts[0]))
             g_hash_table_add(region->entries, function);
     }
@@ -224,7 +236,7 @@ static void choose_units(PfxRegion *region, PfxBinary *binary, const Pfx__Compil
         /* Samples suggest calls even of a function that bursts never saw entered, such as main. */
         if (function->bursts && function->value_scale == 0)
             continue;
-        if (rate >= MIN_UNIT_RATE && rate <= MAX_UNIT_RATE && entry_of(function) &&
+        if (rate >= MIN_UNIT_RATE && rate <= MAX_UNIT_RATE && pfx_function_entry(function) &&
             !function->is_pure && function->source_name &&
             !g_hash_table_contains(inlined, function->source_name) &&
             !g_hash_table_contains(excluded, &function->id))

@@ -15,6 +15,9 @@ typedef struct {
 /* For counting: what samples or earlier bursts saw running, and what is near it and cheap. */
 PfxRegion *pfx_region_to_count(const PfxCatalog *catalog);
 
+/* For forced swaps: what was seen running, then all else that fits. */
+PfxRegion *pfx_region_whole(const PfxCatalog *catalog);
+
 /* For optimising: what holds nearly all of the counts, which cover @cpu_seconds. */
 PfxRegion *pfx_region_to_optimise(const PfxCatalog *catalog, PfxBinary *binary,
                                   const Pfx__Compile *request, double cpu_seconds);

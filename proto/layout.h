@@ -27,6 +27,17 @@ typedef struct {
 
 enum { PFX_MAX_UNITS = 6 };
 
+/* The way out for a call that stays in a loop of code that is no longer wanted. Private to each
+ * process. While armed, a loop counts its passes, and goes on in @resume once that is set. */
+typedef struct {
+    uint64_t passes, resume;
+} PfxEscape;
+
+typedef struct {
+    uint64_t is_armed;
+    PfxEscape loops[];
+} PfxEscapes;
+
 /* A patchable entry on x86-64 is `test $imm32,%eax`, which one byte turns into `jmp rel32`. */
 #define PFX_X86_ENTRY "\xa9PFX1"
 #define PFX_X86_ENDBR "\xf3\x0f\x1e\xfa"

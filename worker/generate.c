@@ -1,4 +1,4 @@
-/* The compile job. Its first Evidence is the program's executable. */
+/* The compile job. Its first Evidence is the binary to recompile. */
 #include "jit/compile.h"
 #include "worker/jobs.h"
 #include "worker/repair.h"
@@ -25,13 +25,15 @@ bool pfx_job_compile(const Pfx__Job *job, const int *files, Pfx__Result *result,
 
     double cpu_seconds = subject->samples * subject->period_ns / PFX_NS_PER_S;
     g_autoptr(PfxRegion) region =
-        request->counting
+        request->whole ? pfx_region_whole(subject->catalog)
+        : request->counting
             ? pfx_region_to_count(subject->catalog)
             : pfx_region_to_optimise(subject->catalog, subject->binary, request, cpu_seconds);
     report_skipped(region, result);
     if (g_hash_table_size(region->entries) == 0)
         return pfx_fail(error, "no hot function has both IR and an entry that can be patched");
-    if (!request->counting && !request->marks_progress && region->units->len == 0)
+    if (!request->counting && !request->whole && !request->marks_progress &&
+        region->units->len == 0)
         return pfx_fail(error, "no hot function is called often enough to measure a speed-up; "
                                "call profix_progress() after each piece of work");
     result->object = pfx_compile(subject->catalog, region, request->counting, error);

@@ -2,6 +2,8 @@
 #include "jit/catalog.h"
 #include "worker/jobs.h"
 
+#include <llvm-c/TargetMachine.h>
+
 typedef struct {
     uint64_t cpu_ns;
     char *name;
@@ -17,8 +19,19 @@ void pfx_result_set_json(Pfx__Result *result, json_t *json) {
 bool pfx_job_inspect(int file, Pfx__Result *result, GError **error) {
     g_autoptr(PfxBinary) binary = pfx_binary_open(file, error);
 
-    if (!binary || !pfx_check_profilable(binary, error))
+    if (!binary)
         return false;
+    Pfx__Inspection *inspection = result->inspection =
+        pfx_message_new(&pfx__inspection__descriptor);
+    g_autofree char *cpu = LLVMGetHostCPUName(), *features = LLVMGetHostCPUFeatures();
+    g_autoptr(GError) lack = NULL;
+
+    inspection->cpu = g_strjoin(" ", cpu, features, NULL);
+    inspection->has_records = pfx_has_records(binary);
+    if (!pfx_check_profilable(binary, &lack)) {
+        inspection->lack = g_strdup(lack->message);
+        return true;
+    }
     const GArray *functions = pfx_binary_functions(binary);
     for (guint i = 0; i < functions->len; i++) {
         const PfxElfSymbol *function = &g_array_index(functions, PfxElfSymbol, i);
@@ -26,7 +39,7 @@ bool pfx_job_inspect(int file, Pfx__Result *result, GError **error) {
 
         symbol->offset = function->offset;
         symbol->size = function->size;
-        PFX_APPEND(result, symbols, symbol);
+        PFX_APPEND(result->inspection, symbols, symbol);
     }
     return true;
 }

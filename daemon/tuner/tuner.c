@@ -294,10 +294,12 @@ static void on_inspected(Pfx__Result *owned, void *data) {
     if (!answered(tuner))
         return;
     tuner->is_inspecting = false;
-    if (*result->error)
-        note(tuner, "cannot recompile %s: %s", tuner->agent->executable->name, result->error);
+    if (!result->inspection || *result->inspection->lack)
+        note(tuner, "cannot recompile %s: %s", tuner->agent->executable->name,
+             result->inspection ? result->inspection->lack : result->error);
     else
-        tuner->hotspots = pfx_hotspots_new(result->symbols, result->n_symbols);
+        tuner->hotspots =
+            pfx_hotspots_new(result->inspection->symbols, result->inspection->n_symbols);
 }
 
 static void on_closed(void *data) {
