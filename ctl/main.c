@@ -14,6 +14,7 @@ static const PfxVerb verbs[] = {
       "Show what is known of a program, or list them all" },
     { "top", pfx_verb_top, "NAME", 1, 1, "List functions by their own CPU time" },
     { "export", pfx_verb_export, "NAME -o FILE", 1, 1, "Write a profile for clang -fprofile-use" },
+    { "jit", pfx_verb_jit, "on|off|revert NAME", 1, 2, "Allow, forbid or take back new code" },
 };
 
 static void print_usage(FILE *out) {

@@ -46,14 +46,13 @@ GStrv pfx_parse_options(const PfxVerb *verb, char **arguments, const GOptionEntr
     return parse(verb, arguments, entries, NULL, error);
 }
 
-static bool parse_user(const char *text, Pfx__Query *query, GError **error) {
+bool pfx_parse_user(const char *text, uint32_t *owner, GError **error) {
     const struct passwd *user = getpwnam(text);
     guint64 number = user ? user->pw_uid : 0;
 
     if (!user && !g_ascii_string_to_unsigned(text, 10, 0, UINT32_MAX - 1, &number, NULL))
         return pfx_fail(error, "there is no user '%s'", text);
-    query->has_owner = true;
-    query->owner = number;
+    *owner = number;
     return true;
 }
 
@@ -73,7 +72,7 @@ Pfx__Query *pfx_parse_query(const PfxVerb *verb, char **arguments, const GOption
         parse(verb, arguments, entries, has_period ? shared : shared + 1, error);
     g_autoptr(Pfx__Query) query = pfx_message_new(&pfx__query__descriptor);
 
-    if (!operands || (user && !parse_user(user, query, error)) ||
+    if (!operands || (user && !pfx_parse_user(user, &query->owner, error)) ||
         (since && !pfx_parse_duration(since, &query->since_seconds, error)))
         return NULL;
     if (operands[0] && !*operands[0]) {
@@ -81,6 +80,7 @@ Pfx__Query *pfx_parse_query(const PfxVerb *verb, char **arguments, const GOption
         return NULL;
     }
     query->name = g_strdup(operands[0] ? operands[0] : "");
+    query->has_owner = user != NULL;
     *json = wants_json;
     return g_steal_pointer(&query);
 }

@@ -13,6 +13,8 @@ Pfx__Query *pfx_parse_query(const PfxVerb *verb, char **arguments, const GOption
                             bool has_period, bool *json, GError **error);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Pfx__Query, pfx_message_free)
 
+bool pfx_parse_user(const char *text, uint32_t *owner, GError **error); /* A name or a number. */
+
 /* "90s", "15m", "1h30m", "2 days" and the like. */
 bool pfx_parse_duration(const char *text, uint64_t *seconds, GError **error);
 

@@ -34,6 +34,7 @@ static void start_profiling(Pfx__Attach *attach) {
 
     if (pfx_ask(PFX__ENVELOPE__BODY_ATTACH, attach, &answer, &failure)) {
         g_setenv("PROFIX_JIT", "1", TRUE);
+        g_setenv("PROFIX_FOLLOWED", "1", TRUE);
         if (answer.private_socket)
             g_setenv("PROFIX_SOCKET", answer.private_socket, TRUE);
     } else {
@@ -47,15 +48,21 @@ static void start_profiling(Pfx__Attach *attach) {
 bool pfx_verb_run(const PfxVerb *verb, char **arguments, GError **error) {
     Pfx__Attach attach = PFX__ATTACH__INIT;
     g_autofree char *name = NULL;
-    gboolean no_jit = FALSE, no_bursts = FALSE;
+    static const char *const swaps[] = { PFX_SWAP_NAMES, NULL };
+    g_autofree char *swap = NULL;
+    gboolean no_jit = FALSE, no_bursts = FALSE, perf_map = FALSE;
     const GOptionEntry entries[] = {
         NAME_OPTION(&name),
         { "no-jit", 0, 0, G_OPTION_ARG_NONE, &no_jit, "Install no optimised code", NULL },
         { "no-bursts", 0, 0, G_OPTION_ARG_NONE, &no_bursts, "Install no counting copies", NULL },
+        { "swap", 0, 0, G_OPTION_ARG_FILENAME, &swap,
+          "For tests, force in all new code: counting, optimised or both", "CODE" },
+        { "perf-map", 0, 0, G_OPTION_ARG_NONE, &perf_map,
+          "Name new code for perf, in /tmp/perf-PID.map", NULL },
         { 0 },
     };
     g_auto(GStrv) command = pfx_parse_options(verb, arguments, entries, error);
-    if (!command)
+    if (!command || pfx_parse_choice("--swap", swap, swaps, error) < 0)
         return false;
     g_autofree char *file_name = attach.name = g_path_get_basename(command[0]);
     g_autofree char *path = g_find_program_in_path(command[0]);
@@ -71,6 +78,10 @@ bool pfx_verb_run(const PfxVerb *verb, char **arguments, GError **error) {
         g_setenv("PROFIX_NO_JIT", "1", TRUE);
     if (no_bursts)
         g_setenv("PROFIX_NO_BURSTS", "1", TRUE);
+    if (swap)
+        g_setenv("PROFIX_SWAP", swap, TRUE);
+    if (perf_map)
+        g_setenv("PROFIX_PERF_MAP", "1", TRUE);
     if (name)
         g_setenv("PROFIX_NAME", name, TRUE);
     const char *disable = g_getenv("PROFIX_DISABLE");

@@ -2,7 +2,7 @@
 #include "ctl/daemon.h"
 #include "ctl/options.h"
 
-enum { DEFAULT_TOP_ROWS = 25 };
+enum { DEFAULT_TOP_ROWS = 25, LOG_LINES = 10 };
 
 static long long integer(const json_t *object, const char *key) {
     return json_integer_value(json_object_get(object, key));
@@ -19,9 +19,26 @@ static char *text(const json_t *object, const char *key) {
     return pfx_printable(value ? value : "");
 }
 
+static char *time_of(const json_t *object) {
+    g_autoptr(GDateTime) time = g_date_time_new_from_unix_local(integer(object, "time"));
+
+    return g_date_time_format(time, "%F %T");
+}
+
+static void print_log(const json_t *log) {
+    for (size_t i = MIN(json_array_size(log), LOG_LINES); i-- > 0;) {
+        const json_t *entry = json_array_get(log, i);
+        g_autofree char *when = time_of(entry), *message = text(entry, "message");
+
+        printf("  Log:      %s  ", when);
+        if (integer(entry, "pid"))
+            printf("process %lld: ", integer(entry, "pid"));
+        printf("%s\n", message);
+    }
+}
+
 static void print_generation(const json_t *generation) {
-    g_autoptr(GDateTime) time = g_date_time_new_from_unix_local(integer(generation, "time"));
-    g_autofree char *when = g_date_time_format(time, "%F %T"), *state = text(generation, "state");
+    g_autofree char *when = time_of(generation), *state = text(generation, "state");
 
     printf("    %s  %-9s  %lld functions, compiled in %.1f s", when, state,
            integer(generation, "functions"), number(generation, "compile_seconds"));
@@ -53,7 +70,8 @@ static void print_program(const json_t *program) {
     printf("  Samples:  %lld (%.1f s of CPU time, %lld lost), by %s\n", integer(program, "samples"),
            number(program, "cpu_seconds"), integer(program, "lost_samples"), sampler);
     printf("  Bursts:   %lld\n", integer(program, "bursts"));
-    printf("  JIT:      %lld installed, %lld kept, %lld reverted\n", integer(jit, "installed"),
+    printf("  JIT:      %s%lld installed, %lld kept, %lld reverted\n",
+           json_is_true(json_object_get(jit, "off")) ? "off; " : "", integer(jit, "installed"),
            integer(jit, "kept"), integer(jit, "reverted"));
     json_array_foreach(json_object_get(jit, "generations"), index, item)
         print_generation(item);
@@ -64,6 +82,7 @@ static void print_program(const json_t *program) {
 
         printf("  Skipped:  %s: %s\n", function, why);
     }
+    print_log(json_object_get(jit, "log"));
 }
 
 static void print_programs(const json_t *programs) {

@@ -56,6 +56,14 @@ void pfx_connection_send(PfxConnection *connection, Pfx__Envelope *envelope, con
         shutdown(connection->fd, SHUT_RDWR);
 }
 
+void pfx_connection_signal(PfxConnection *connection, Pfx__Envelope__BodyCase kind) {
+    Pfx__Envelope envelope = PFX__ENVELOPE__INIT;
+
+    envelope.body_case = kind;
+    envelope.cancel = &(Pfx__Signal)PFX__SIGNAL__INIT;
+    pfx_connection_send(connection, &envelope, NULL);
+}
+
 void pfx_connection_reply(PfxConnection *connection, const Pfx__Reply *reply) {
     Pfx__Envelope envelope = PFX__ENVELOPE__INIT;
 

@@ -26,6 +26,7 @@ void pfx_connection_close(PfxConnection *connection);
 /* Sets the version. A peer that does not read is cut off, from the loop, and never waited for. */
 void pfx_connection_send(PfxConnection *connection, Pfx__Envelope *envelope, const PfxFds *fds);
 
+void pfx_connection_signal(PfxConnection *connection, Pfx__Envelope__BodyCase kind); /* A Signal. */
 void pfx_connection_reply(PfxConnection *connection, const Pfx__Reply *reply);
 void pfx_connection_reply_error(PfxConnection *connection, const char *message);
 void pfx_connection_reply_json(PfxConnection *connection, const json_t *json);

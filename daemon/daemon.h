@@ -5,13 +5,15 @@
 
 #include <uv.h>
 
+typedef struct PfxInspector PfxInspector;
 typedef struct PfxRecorder PfxRecorder;
 typedef struct PfxWorkers PfxWorkers;
 
 typedef struct {
     PfxRecorder *recorder;
     PfxWorkers *workers;
-    GPtrArray *sessions;
+    PfxInspector *inspector;
+    GPtrArray *sessions, *pools;
     GHashTable *processes; /* By pid. */
     size_t connections;
 } PfxDaemon;

@@ -1,4 +1,5 @@
 #include "common/paths.h"
+#include "daemon/inspector.h"
 #include "daemon/recorder.h"
 #include "daemon/server.h"
 #include "daemon/session.h"
@@ -22,8 +23,10 @@ static void on_signal(uv_signal_t *handle, int signal) {
 
 static void stop_if_idle(uv_prepare_t *handle) {
     had_client |= state.connections > 0;
+    if (state.sessions->len == 0)
+        pfx_recorder_flush(state.recorder);
     if (had_client && state.connections == 0 && state.sessions->len == 0 &&
-        pfx_recorder_is_idle(state.recorder))
+        pfx_inspector_is_idle(state.inspector) && pfx_recorder_is_idle(state.recorder))
         uv_stop(handle->loop);
 }
 
@@ -75,7 +78,9 @@ static bool serve(bool is_private, GError **error) {
 
     state = (PfxDaemon){ .recorder = pfx_recorder_new(state_dir, error),
                          .workers = pfx_workers_new(),
+                         .inspector = pfx_inspector_new(),
                          .sessions = g_ptr_array_new(),
+                         .pools = g_ptr_array_new(),
                          .processes = g_hash_table_new(g_int_hash, g_int_equal) };
     if (state.recorder) {
         pfx_server_start(&state, listener);

@@ -97,9 +97,12 @@ static bool parse_executable_line(char *line, Mapping *mapping, const char **pat
 }
 
 static const PfxGeneratedCode *find_generated(const GPtrArray *generated, const Mapping *mapping) {
-    for (guint i = 0; i < generated->len; i++)
-        if (((const PfxGeneratedCode *)generated->pdata[i])->inode == mapping->inode)
-            return generated->pdata[i];
+    for (guint i = 0; i < generated->len; i++) {
+        const PfxGeneratedCode *code = generated->pdata[i];
+
+        if (code->inode == mapping->inode && code->device == mapping->device && code->inode)
+            return code;
+    }
     return NULL;
 }
 
@@ -130,7 +133,9 @@ void pfx_mappings_refresh(PfxMappings *mappings, int proc_dir, uid_t owner,
 
         if (!parse_executable_line(line, &mapping, &path))
             continue;
-        bool is_ours = g_str_has_prefix(path, "/memfd:" PFX_CODE_MEMFD);
+        /* Code for perf's map files is a copy in shared anonymous memory. */
+        bool is_ours =
+            g_str_has_prefix(path, "/memfd:" PFX_CODE_MEMFD) || g_str_has_prefix(path, "/dev/zero");
         mapping.generated = is_ours ? find_generated(generated, &mapping) : NULL;
         if (!(mapping.file = known_file(mappings->now, &mapping)) &&
             !(mapping.file = known_file(list, &mapping)))
@@ -177,4 +182,33 @@ PfxFile *pfx_mappings_executable(const PfxMappings *mappings, int proc_dir) {
             return file;
     }
     return NULL;
+}
+
+GArray *pfx_mappings_files(const PfxMappings *mappings) {
+    GArray *files = g_array_new(FALSE, FALSE, sizeof(PfxMappedFile));
+    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+
+    for (guint i = 0; i < mappings->now->len; i++) {
+        const Mapping *mapping = &g_array_index(mappings->now, Mapping, i);
+
+        if (mapping->file->fd >= 0 && g_hash_table_add(seen, mapping->file))
+            g_array_append_vals(files, &(PfxMappedFile){ mapping->file, mapping->start }, 1);
+    }
+    return files;
+}
+
+PfxFile *pfx_mappings_file_at(const PfxMappings *mappings, uint64_t address) {
+    const Mapping *mapping = pfx_range_at(mappings->now, address);
+
+    return mapping ? mapping->file : NULL;
+}
+
+void pfx_mappings_identify(PfxMappings *mappings, uint64_t address, PfxGeneratedCode *code) {
+    Mapping *mapping = pfx_range_at(mappings->now, address);
+
+    if (!mapping)
+        return;
+    code->device = mapping->device;
+    code->inode = mapping->inode;
+    mapping->generated = code;
 }

@@ -5,8 +5,10 @@
 
 #define PFX_CODE_MEMFD "profix-code"
 
-/* Code that we generated: the memfd that processes map, and the object file that describes it. */
+/* Code that we generated: the memory file that processes map, and the object file that describes
+ * it. */
 typedef struct {
+    dev_t device;
     ino_t inode;
     PfxFile *object;
     GArray *placements; /* PfxPlacement, sorted. */
@@ -30,3 +32,14 @@ void pfx_mappings_refresh(PfxMappings *mappings, int proc_dir, uid_t owner,
 bool pfx_mappings_resolve(const PfxMappings *mappings, uint64_t address, PfxStackFrame *frame);
 
 PfxFile *pfx_mappings_executable(const PfxMappings *mappings, int proc_dir); /* Or NULL. */
+
+typedef struct {
+    PfxFile *file;
+    uint64_t address; /* The lowest of its code. */
+} PfxMappedFile;
+
+GArray *pfx_mappings_files(const PfxMappings *mappings); /* Those that could be opened. */
+PfxFile *pfx_mappings_file_at(const PfxMappings *mappings, uint64_t address); /* Or NULL. */
+
+/* Takes what is mapped at @address to be @code, and sets its device and inode. */
+void pfx_mappings_identify(PfxMappings *mappings, uint64_t address, PfxGeneratedCode *code);

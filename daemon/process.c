@@ -3,11 +3,17 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/pidfd.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
-enum { STAT_PARENT = 1, STAT_START = 19 }; /* Fields after the command's name; see proc(5). */
+enum {
+    STAT_PARENT = 1,
+    STAT_START = 19,
+    STAT_EXIT_CODE = 49
+}; /* Fields after the command's name; see proc(5). */
 
 static char *read_proc(pid_t pid, const char *name) {
     g_autofree char *path = g_strdup_printf("/proc/%d/%s", pid, name);
@@ -103,10 +109,10 @@ static uint64_t read_clock(clockid_t clock) {
     return now.tv_sec * PFX_NS_PER_S + now.tv_nsec;
 }
 
-uint64_t pfx_process_cpu_ns(const PfxProcess *process) {
+uint64_t pfx_cpu_ns_of(pid_t pid) {
     clockid_t clock;
 
-    return clock_getcpuclockid(process->pid, &clock) == 0 ? read_clock(clock) : 0;
+    return clock_getcpuclockid(pid, &clock) == 0 ? read_clock(clock) : 0;
 }
 
 char *pfx_process_file_name(const PfxProcess *process) {
@@ -115,20 +121,68 @@ char *pfx_process_file_name(const PfxProcess *process) {
     return executable ? g_strdup(executable->name) : g_strdup_printf("%d", process->pid);
 }
 
-static uint64_t seccomp_filters(pid_t pid) {
-    g_autofree char *status = read_proc(pid, "status");
-
+static unsigned filters_in(const char *status) {
     return g_ascii_strtoull(status_field(status, "\nSeccomp_filters:"), NULL, 10);
 }
 
-bool pfx_process_has_own_seccomp(const PfxProcess *process) {
-    return seccomp_filters(process->pid) > seccomp_filters(getpid());
+unsigned pfx_thread_seccomp_filters(pid_t thread) {
+    g_autofree char *status = read_proc(thread, "status");
+
+    return filters_in(status);
+}
+
+unsigned pfx_process_fewest_seccomp_filters(const PfxProcess *process) {
+    g_autoptr(GArray) threads = g_array_new(FALSE, FALSE, sizeof(pid_t));
+    unsigned fewest = UINT_MAX;
+
+    pfx_process_list_threads(process, threads);
+    for (guint i = 0; i < threads->len; i++) {
+        g_autofree char *status = read_proc(g_array_index(threads, pid_t, i), "status");
+
+        if (status)
+            fewest = MIN(fewest, filters_in(status));
+    }
+    return fewest;
+}
+
+static GStrv stat_fields(pid_t pid) {
+    g_autofree char *stat = read_proc(pid, "stat");
+    const char *after_name = stat ? strrchr(stat, ')') : NULL;
+
+    return g_strsplit(after_name ? after_name + 2 : "", " ", -1);
+}
+
+/* /proc has the status until the parent reaps the process, and from Linux 6.15 the pidfd has it
+ * afterwards. */
+static int wait_status(const PfxProcess *process) {
+    enum { PIDFD_IOCTL = 0xff, GET_INFO = 11, INFO_EXIT = 1 << 3 };
+    g_auto(GStrv) fields = stat_fields(process->pid);
+    struct {
+        uint64_t mask, cgroup;
+        uint32_t ids[11];
+        int32_t exit_code;
+    } info = { .mask = INFO_EXIT };
+
+    if (ioctl(process->pidfd, _IOWR(PIDFD_IOCTL, GET_INFO, info), &info) == 0 &&
+        info.mask & INFO_EXIT)
+        return info.exit_code;
+    return g_strv_length(fields) > STAT_EXIT_CODE
+               ? (int)g_ascii_strtoll(fields[STAT_EXIT_CODE], NULL, 10)
+               : 0;
+}
+
+int pfx_process_crash_signal(const PfxProcess *process) {
+    static const int crashes[] = { SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS };
+    int status = wait_status(process);
+
+    for (size_t i = 0; i < G_N_ELEMENTS(crashes); i++)
+        if (WIFSIGNALED(status) && WTERMSIG(status) == crashes[i])
+            return crashes[i];
+    return 0;
 }
 
 bool pfx_process_lineage(pid_t pid, pid_t *parent, uint64_t *start) {
-    g_autofree char *stat = read_proc(pid, "stat");
-    const char *after_name = stat ? strrchr(stat, ')') : NULL;
-    g_auto(GStrv) fields = g_strsplit(after_name ? after_name + 2 : "", " ", -1);
+    g_auto(GStrv) fields = stat_fields(pid);
 
     if (g_strv_length(fields) <= STAT_START)
         return false;

@@ -5,7 +5,7 @@
 #include "daemon/mappings.h"
 
 typedef struct PfxSession PfxSession;
-typedef struct PfxTuner PfxTuner;
+typedef struct PfxAgent PfxAgent;
 
 typedef struct {
     pid_t pid;
@@ -18,9 +18,10 @@ typedef struct {
     char *program;
     uv_poll_t *exit_watch;
     uint64_t refreshed_in_drain;
+    uint64_t samples; /* Since the rate was last considered. */
     bool paused;
     bool detached;   /* Its samples still arrive while relatives are profiled, and are dropped. */
-    PfxTuner *tuner; /* While it accepts code. */
+    PfxAgent *agent; /* While it accepts code. */
 } PfxProcess;
 
 /* Fails unless @owner is root or could debug the process. */
@@ -35,11 +36,14 @@ bool pfx_process_is_owned(const PfxProcess *process);
 void pfx_process_list_threads(const PfxProcess *process, GArray *threads);
 void pfx_thread_list_children(pid_t thread, GArray *children);
 
-uint64_t pfx_process_cpu_ns(const PfxProcess *process);
+uint64_t pfx_cpu_ns_of(pid_t pid); /* 0 once it has gone. */
 char *pfx_process_file_name(const PfxProcess *process);
 
-/* Whether it has a seccomp filter beyond ours, which might kill it for a call that we cause. */
-bool pfx_process_has_own_seccomp(const PfxProcess *process);
+unsigned pfx_thread_seccomp_filters(pid_t thread);
+unsigned pfx_process_fewest_seccomp_filters(const PfxProcess *process); /* Among its threads. */
+
+/* The signal of a fault or an abort that is ending it, or has; else 0. */
+int pfx_process_crash_signal(const PfxProcess *process);
 
 /* The start is in clock ticks since boot. */
 bool pfx_process_lineage(pid_t pid, pid_t *parent, uint64_t *start);

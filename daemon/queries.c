@@ -111,8 +111,6 @@ static void on_evidence(void *data, const GError *failure) {
 void pfx_answer_query(PfxConnection *connection, const Pfx__Query *query) {
     PfxDaemon *daemon = connection->daemon;
     uid_t caller = connection->peer.uid, owner = query->has_owner ? query->owner : caller;
-    GHashTableIter iterator;
-    PfxProcess *process;
 
     if (caller != 0 && owner != caller) {
         pfx_connection_reply_error(connection, "only root may ask about another user's programs");
@@ -129,10 +127,6 @@ void pfx_answer_query(PfxConnection *connection, const Pfx__Query *query) {
     request->job->query = pfx_message_copy(query);
 
     pfx_drain_sessions(daemon);
-    g_hash_table_iter_init(&iterator, daemon->processes);
-    while (g_hash_table_iter_next(&iterator, NULL, (void **)&process))
-        if (!process->detached)
-            pfx_process_batch(process); /* A program that has only slept is known too. */
     if (query->kind == PFX__QUERY__KIND__STATUS)
         pfx_recorder_run(daemon->recorder, read_status, on_status, request);
     else

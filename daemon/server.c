@@ -3,6 +3,7 @@
 #include "daemon/queries.h"
 #include "daemon/recorder.h"
 #include "daemon/session.h"
+#include "daemon/steering.h"
 #include "daemon/tuner/tuner.h"
 #include "proto/socket.h"
 
@@ -24,13 +25,18 @@ static bool on_hello(PfxConnection *connection, const Pfx__Hello *hello, GError 
         !(process =
               pfx_follow_process(connection->daemon, peer->pid, peer->uid, false, false, error)))
         return false;
-    if (process->detached)
+
+    if (process->detached) {
+        pfx_connection_signal(connection, PFX__ENVELOPE__BODY_DISMISS);
         return true;
+    }
     if (process->owner == peer->uid) /* A user does not choose names in root's profiles. */
         pfx_name_process(process, hello->name,
                          hello->name_is_chosen ? PFX_NAMED_BY_PROGRAM : PFX_NAMED_AFTER_FILE);
     pfx_pause_process(process, hello->paused);
     pfx_refresh_process(process);
+    if (*hello->obstacle)
+        pfx_note_obstacle(process, hello->obstacle);
     if (hello->accepts_counting || hello->accepts_optimised)
         pfx_tuner_start(process, connection, hello);
     return true;
@@ -103,8 +109,14 @@ static void on_message(PfxConnection *connection, Pfx__Envelope *owned) {
         return;
     switch (envelope->body_case) {
     case PFX__ENVELOPE__BODY_HELLO:
-        if (!on_hello(connection, envelope->hello, &error) && error->code != ESRCH)
+        if (on_hello(connection, envelope->hello, &error))
+            return;
+        if (error->code != ESRCH)
             g_printerr("profixd: %s\n", error->message);
+        pfx_connection_signal(connection, PFX__ENVELOPE__BODY_DISMISS);
+        return;
+    case PFX__ENVELOPE__BODY_STEER:
+        pfx_steer(connection, envelope->steer);
         return;
     case PFX__ENVELOPE__BODY_QUERY:
         pfx_answer_query(connection, envelope->query);

@@ -1,10 +1,11 @@
 #include "daemon/session.h"
 
 #include "daemon/family.h"
+#include "daemon/inspector.h"
 #include "daemon/recorder.h"
 #include "daemon/tuner/tuner.h"
 
-enum { MAX_ANCESTORS = 64 };
+enum { MAX_ANCESTORS = 64, BESIDE_BURSTS_PERCENT = 90 };
 enum { SAMPLES_PER_RATE = 3000 }; /* At least; so the starting rate lasts six CPU seconds. */
 
 static PfxBatch *batch_of(const PfxSession *session, const char *program) {
@@ -52,6 +53,17 @@ static PfxProcess *find_or_adopt(PfxSession *session, pid_t pid) {
     return process;
 }
 
+/* Without frame pointers the walk soon yields rubbish, which lies in no mapping. */
+static size_t resolve_stack(const PfxProcess *process, const PfxSample *sample,
+                            PfxStackFrame *frames) {
+    size_t depth = 0;
+
+    while (depth < MIN(sample->depth, PFX_MAX_STACK) &&
+           pfx_mappings_resolve(process->mappings, sample->addresses[depth], &frames[depth]))
+        depth++;
+    return depth;
+}
+
 static void record_sample(const PfxSample *sample, void *data) {
     PfxSession *session = data;
     PfxProcess *process = find_or_adopt(session, sample->pid);
@@ -60,20 +72,21 @@ static void record_sample(const PfxSample *sample, void *data) {
 
     if (process && (process->session != session || process->paused || process->detached))
         return;
-    if (process && process->refreshed_in_drain != session->drains &&
-        !pfx_mappings_resolve(process->mappings, sample->addresses[0], &frames[0]))
+    if (process && !(depth = resolve_stack(process, sample, frames)) &&
+        process->refreshed_in_drain != session->drains) {
         pfx_refresh_process(process);
-
-    /* Without frame pointers the walk soon yields rubbish, which lies in no mapping. */
-    while (process && depth < MIN(sample->depth, PFX_MAX_STACK) &&
-           pfx_mappings_resolve(process->mappings, sample->addresses[depth], &frames[depth]))
-        depth++;
+        depth = resolve_stack(process, sample, frames);
+    }
     pfx_batch_add_stack(batch_of(session, process ? process->program : session->program), frames,
                         MAX(depth, 1), depth < sample->depth || depth == PFX_MAX_STACK,
                         sample->count);
     session->samples += sample->count;
-    if (process && process->tuner)
-        pfx_tuner_sample(process->tuner, &frames[0], sample->count * session->sampler->period_ns);
+    if (process)
+        pfx_inspect(process, frames[0].file);
+    if (process && process->agent)
+        pfx_tuner_sample(process->agent, &frames[0], sample->count * session->sampler->period_ns);
+    if (process)
+        process->samples += sample->count;
 }
 
 /* Samples come first, since nearly all were taken under the mappings as they were. */
@@ -101,8 +114,15 @@ static void drain(void *data) {
 }
 
 void pfx_drain_sessions(PfxDaemon *daemon) {
-    for (guint i = 0; i < daemon->sessions->len; i++)
-        drain(daemon->sessions->pdata[i]);
+    for (guint i = 0; i < daemon->sessions->len; i++) {
+        PfxSession *session = daemon->sessions->pdata[i];
+
+        drain(session);
+        for (guint j = 0; j < session->processes->len;
+             j++) /* One that has only slept is known too. */
+            if (!((PfxProcess *)session->processes->pdata[j])->detached)
+                pfx_process_batch(session->processes->pdata[j]);
+    }
 }
 
 static bool all_paused(const PfxSession *session) {
@@ -114,16 +134,23 @@ static bool all_paused(const PfxSession *session) {
 
 /* A new period does not reach events that were inherited, so a new sampler takes over. */
 static void settle_rate(PfxSession *session) {
-    uint64_t period_ns = PFX_BESIDE_BURSTS_PERIOD_NS;
     g_auto(PfxRelatives) found = { 0 };
+    uint64_t beside_bursts = 0;
 
-    for (guint i = 0; i < session->processes->len; i++)
-        if (!pfx_tuner_is_counting(((PfxProcess *)session->processes->pdata[i])->tuner))
-            period_ns = PFX_STEADY_PERIOD_NS;
-    if (session->samples < SAMPLES_PER_RATE || period_ns == session->sampler->period_ns ||
-        all_paused(session))
+    if (session->samples < SAMPLES_PER_RATE || all_paused(session))
         return;
+    for (guint i = 0; i < session->processes->len; i++) {
+        PfxProcess *process = session->processes->pdata[i];
+
+        beside_bursts += pfx_tuner_is_counting(process->agent) ? process->samples : 0;
+        process->samples = 0;
+    }
+    uint64_t period_ns = beside_bursts >= session->samples * BESIDE_BURSTS_PERCENT / 100
+                             ? PFX_BESIDE_BURSTS_PERIOD_NS
+                             : PFX_STEADY_PERIOD_NS;
     session->samples = 0;
+    if (period_ns == session->sampler->period_ns)
+        return;
     PfxSampler *sampler = pfx_sample_family(
         &(PfxFamily){ session->processes, session->daemon->processes, period_ns, false }, &found,
         NULL);
@@ -142,8 +169,8 @@ static void on_timer(uv_timer_t *timer) {
     for (guint i = 0; i < session->processes->len; i++) {
         const PfxProcess *process = session->processes->pdata[i];
 
-        if (process->tuner)
-            pfx_tuner_tick(process->tuner);
+        if (process->agent)
+            pfx_tuner_update(process->agent);
     }
 }
 
@@ -153,6 +180,24 @@ static void free_generated(void *data) {
     pfx_file_unref(code->object);
     g_array_unref(code->placements);
     g_free(code);
+}
+
+void pfx_add_generated_code(PfxProcess *process, uint64_t address, PfxFile *object,
+                            GArray *placements) {
+    PfxGeneratedCode *code = g_new(PfxGeneratedCode, 1);
+
+    *code =
+        (PfxGeneratedCode){ .object = pfx_file_ref(object), .placements = g_array_ref(placements) };
+    g_ptr_array_add(process->session->generated, code);
+    pfx_refresh_process(process);
+    pfx_mappings_identify(process->mappings, address, code);
+}
+
+void pfx_note_obstacle(const PfxProcess *process, const char *obstacle) {
+    g_autofree char *sentence =
+        g_strdup_printf("process %d is only sampled: %s", process->pid, obstacle);
+
+    pfx_batch_note(pfx_process_batch(process), "", sentence);
 }
 
 static PfxSession *session_new(PfxDaemon *daemon, PfxProcess *first, bool from_exec,
@@ -190,8 +235,8 @@ static PfxSession *session_new(PfxDaemon *daemon, PfxProcess *first, bool from_e
 }
 
 static void remove_process(PfxProcess *process) {
-    if (process->tuner)
-        pfx_tuner_stop(process->tuner);
+    if (process->agent)
+        pfx_tuner_stop(process->agent);
     g_hash_table_remove(process->session->daemon->processes, &process->pid);
     g_ptr_array_remove(process->session->processes, process);
     pfx_process_free(process);
@@ -228,8 +273,8 @@ static void on_process_exit(uv_poll_t *watch, int status, int events) {
 }
 
 void pfx_detach_process(PfxProcess *process) {
-    if (process->tuner)
-        pfx_tuner_dismiss(process->tuner);
+    if (process->agent)
+        pfx_tuner_dismiss(process->agent);
     process->detached = true;
     end_if_empty(process->session);
 }
@@ -254,8 +299,9 @@ static PfxSession *covering_session(const PfxDaemon *daemon, pid_t pid, uid_t ow
 PfxProcess *pfx_follow_process(PfxDaemon *daemon, pid_t pid, uid_t owner, bool own_session,
                                bool from_exec, GError **error) {
     PfxProcess *known = g_hash_table_lookup(daemon->processes, &pid);
+    if (known && !own_session && known->owner == 0) /* Root's, though it has given root up. */
+        return known;
     g_autoptr(PfxProcess) process = pfx_process_open(pid, owner, error);
-
     if (!process)
         return NULL;
     if (known && !own_session)

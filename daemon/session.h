@@ -26,7 +26,7 @@ struct PfxSession {
     PfxFile *nowhere;
     uv_timer_t *timer;
     uint64_t drains;
-    uint64_t samples; /* At the present rate. */
+    uint64_t samples; /* Since the rate was last considered. */
 };
 
 /* Starts sampling @pid. It stays in, or joins, a session that covers it unless @own_session. */
@@ -38,6 +38,12 @@ void pfx_name_process(PfxProcess *process, const char *name, PfxNameSource sourc
 void pfx_pause_process(PfxProcess *process, bool paused);
 void pfx_detach_process(PfxProcess *process);
 void pfx_refresh_process(PfxProcess *process);
+
+/* From now on, samples in the image at @address count towards the object that it was linked from.
+ */
+void pfx_add_generated_code(PfxProcess *process, uint64_t address, PfxFile *object,
+                            GArray *placements);
+void pfx_note_obstacle(const PfxProcess *process, const char *obstacle); /* To taking code. */
 
 PfxBatch *pfx_process_batch(const PfxProcess *process);
 void pfx_drain_sessions(PfxDaemon *daemon);

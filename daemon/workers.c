@@ -1,18 +1,20 @@
 #include "daemon/workers.h"
 
 #include "common/paths.h"
+#include "daemon/budget.h"
+#include "daemon/process.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum {
-    TIME_LIMIT_MS = 20 * 60 * 1000,
-    MAX_RESULT_BYTES = 512 << 20,
-    QUICK_JOBS = 4,
-    COMPILE_NICENESS = 10
-};
+enum { TIME_LIMIT_MS = 20 * 60 * 1000, MAX_RESULT_BYTES = 512 << 20, QUICK_JOBS = 4 };
+
+/* A machine that is never idle has the most to gain. So a compile that gets next to no time at idle
+ * priority goes on at a niceness that leaves it a tenth of a core. */
+enum { WATCH_MS = 2000, STARVED_CPU_MS = 40, STARVED_NICENESS = 10 };
 
 /* Compiles wait in a lane of their own, so that they never hold up a query. */
 typedef struct {
@@ -22,6 +24,8 @@ typedef struct {
 
 struct PfxWorkers {
     Lane quick, compiles;
+    PfxBudget budget;
+    uv_timer_t *budget_timer;
     char *path;
     char **environment;
 };
@@ -35,49 +39,97 @@ typedef struct {
     PfxWorkerDone *done;
     void *data;
     int socket;
-    uv_timer_t *deadline;
+    uv_timer_t *watch;
+    uint64_t started_ms, cpu_ms;
+    bool was_starved, must_restart;
     GError *failure;
 } Run;
 
-static void start_waiting(Lane *lane);
+static void start(Run *run);
+static void start_waiting(PfxWorkers *workers);
+
+static uint64_t now_ms(void) {
+    return uv_now(uv_default_loop());
+}
+
+static void charge(Run *run, uint64_t cpu_ms) {
+    if (run->lane == &run->workers->compiles && cpu_ms > run->cpu_ms)
+        pfx_budget_spend(&run->workers->budget, now_ms(), cpu_ms - run->cpu_ms);
+    run->cpu_ms = cpu_ms;
+}
+
+static Pfx__Result *result_of(const Run *run) {
+    ProtobufCMessage *message;
+
+    if (!run->failure && pfx_wire_receive(run->socket, &pfx__result__descriptor, MAX_RESULT_BYTES,
+                                          &message, NULL) == 0)
+        return (Pfx__Result *)message;
+    Pfx__Result *result = pfx_message_new(&pfx__result__descriptor);
+    result->error = g_strdup(run->failure ? run->failure->message : "the worker gave no answer");
+    return result;
+}
 
 static void on_closed(uv_handle_t *process) {
     Run *run = process->data;
-    ProtobufCMessage *message = NULL;
-    Lane *lane = run->lane;
+    PfxWorkers *workers = run->workers;
+    Pfx__Result *result = run->must_restart && !run->failure ? NULL : result_of(run);
 
-    if (run->failure || pfx_wire_receive(run->socket, &pfx__result__descriptor, MAX_RESULT_BYTES,
-                                         &message, NULL) < 0) {
-        message = pfx_message_new(&pfx__result__descriptor);
-        ((Pfx__Result *)message)->error =
-            g_strdup(run->failure ? run->failure->message : "the worker gave no answer");
-    }
-    g_queue_remove(&lane->running, run);
-    run->done((Pfx__Result *)message, run->data);
     pfx_close(run->socket);
-    pfx_handle_close(run->deadline);
+    g_clear_pointer(&run->watch, pfx_handle_close);
+    if (!result) {
+        run->must_restart = false;
+        start(run);
+        return;
+    }
+    charge(run, (uint64_t)(CLAMP(result->cpu_seconds, 0, TIME_LIMIT_MS / 1e3) * 1e3));
+    g_queue_remove(&run->lane->running, run);
+    pfx_fds_close(&run->files);
+    pfx_message_free(run->job);
+    run->done(result, run->data);
     g_clear_error(&run->failure);
     g_free(run);
-    start_waiting(lane);
+    start_waiting(workers);
 }
 
 static void on_exit_of_worker(uv_process_t *process, int64_t status, int signal) {
     Run *run = process->data;
 
-    if (signal && !run->failure)
+    if (signal && !run->failure && !run->must_restart)
         pfx_fail(&run->failure, "the worker ended: %s", g_strsignal(signal));
     uv_close((uv_handle_t *)process, on_closed);
+}
+
+static void kill_worker(Run *run) {
+    if (run->watch && !uv_is_closing((uv_handle_t *)&run->process))
+        uv_process_kill(&run->process, SIGKILL);
 }
 
 static void stop(Run *run, const char *reason) {
     if (!run->failure)
         pfx_fail(&run->failure, "%s", reason);
-    if (run->deadline && !uv_is_closing((uv_handle_t *)&run->process))
-        uv_process_kill(&run->process, SIGKILL);
+    kill_worker(run);
 }
 
-static void on_deadline(uv_timer_t *timer) {
-    stop(timer->data, "the worker ran out of time");
+static bool set_priority(const Run *run) {
+    return setpriority(PRIO_PROCESS, run->process.pid, STARVED_NICENESS) == 0 &&
+           sched_setscheduler(run->process.pid, run->was_starved ? SCHED_BATCH : SCHED_IDLE,
+                              &(struct sched_param){ 0 }) == 0;
+}
+
+static void watch(uv_timer_t *timer) {
+    Run *run = timer->data;
+    uint64_t before_ms = run->cpu_ms;
+
+    charge(run, MAX(pfx_cpu_ns_of(run->process.pid) / PFX_NS_PER_MS, before_ms));
+    if (run->failure || now_ms() - run->started_ms > TIME_LIMIT_MS) {
+        stop(run, "the worker ran out of time");
+    } else if (run->lane == &run->workers->compiles && !run->was_starved &&
+               run->cpu_ms - before_ms < STARVED_CPU_MS) {
+        run->was_starved = true;
+        run->must_restart = !set_priority(run); /* Leaving idle priority takes privilege. */
+        if (run->must_restart)
+            kill_worker(run);
+    }
 }
 
 /* The job and its answer wait in the socket, so the loop has only the exit to watch. */
@@ -98,10 +150,10 @@ static void start(Run *run) {
 
     run->process.data = run;
     run->socket = ends[0];
-    run->deadline = pfx_timer_new(run);
+    run->watch = pfx_timer_new(run);
+    run->started_ms = now_ms();
+    run->cpu_ms = 0;
     pfx_close(ends[1]);
-    pfx_fds_close(&run->files);
-    g_clear_pointer(&run->job, pfx_message_free);
 
     if (!run->failure && (result < 0 || spawned < 0))
         pfx_fail_errno(&run->failure, -(result < 0 ? result : spawned), "cannot start %s",
@@ -111,29 +163,52 @@ static void start(Run *run) {
         return;
     }
     if (run->lane == &run->workers->compiles)
-        setpriority(PRIO_PROCESS, run->process.pid, COMPILE_NICENESS);
-    uv_timer_start(run->deadline, on_deadline, run->failure ? 0 : TIME_LIMIT_MS, 0);
+        set_priority(run);
+    uv_timer_start(run->watch, watch, run->failure ? 0 : WATCH_MS, WATCH_MS);
 }
 
-static void start_waiting(Lane *lane) {
-    while (lane->waiting.length > 0 && lane->running.length < lane->capacity) {
-        g_queue_push_tail(&lane->running, g_queue_pop_head(&lane->waiting));
-        start(g_queue_peek_tail(&lane->running));
-    }
+static void on_budget(uv_timer_t *timer) {
+    start_waiting(timer->data);
+}
+
+/* A rescue undoes a slowdown of our own making, so it waits for no budget. */
+static bool may_start(PfxWorkers *workers, const Run *run) {
+    uint64_t wait_ms = pfx_budget_wait_ms(&workers->budget, now_ms());
+
+    if (!run || run->lane->running.length >= run->lane->capacity)
+        return false;
+    if (wait_ms == 0 || run->lane == &workers->quick ||
+        run->job->task_case == PFX__JOB__TASK_RESCUE)
+        return true;
+    uv_timer_start(workers->budget_timer, on_budget, wait_ms, 0);
+    return false;
+}
+
+static void start_waiting(PfxWorkers *workers) {
+    Lane *lanes[] = { &workers->quick, &workers->compiles };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(lanes); i++)
+        while (may_start(workers, g_queue_peek_head(&lanes[i]->waiting))) {
+            g_queue_push_tail(&lanes[i]->running, g_queue_pop_head(&lanes[i]->waiting));
+            start(g_queue_peek_tail(&lanes[i]->running));
+        }
 }
 
 void pfx_workers_run(PfxWorkers *workers, Pfx__Job *job, PfxFds *files, PfxWorkerDone *done,
                      void *data) {
+    bool is_rescue = job->task_case == PFX__JOB__TASK_RESCUE;
+    /* A program waits for the compiles of forced swaps. */
+    bool can_wait = is_rescue || (job->task_case == PFX__JOB__TASK_COMPILE && !job->compile->whole);
+    Lane *lane = can_wait ? &workers->compiles : &workers->quick;
     Run *run = g_new(Run, 1);
-    Lane *lane = job->task_case == PFX__JOB__TASK_COMPILE ? &workers->compiles : &workers->quick;
 
     *run = (Run){ .workers = workers, .lane = lane, .job = job, .done = done, .data = data };
     if (files) {
         run->files = *files;
         files->count = 0;
     }
-    g_queue_push_tail(&lane->waiting, run);
-    start_waiting(lane);
+    g_queue_push_nth(&lane->waiting, run, is_rescue ? 0 : -1);
+    start_waiting(workers);
 }
 
 void pfx_workers_cancel(PfxWorkers *workers, const void *data) {
@@ -161,6 +236,7 @@ static char **worker_environment(void) {
 PfxWorkers *pfx_workers_new(void) {
     PfxWorkers *workers = g_new0(PfxWorkers, 1);
 
+    workers->budget_timer = pfx_timer_new(workers);
     workers->quick.capacity = QUICK_JOBS;
     workers->compiles.capacity = MAX(g_get_num_processors() / 4, 1);
     workers->path = pfx_private_path("profix-worker");

@@ -5,7 +5,9 @@
 #include "jit/codegen.h"
 #include "jit/counting.h"
 #include "jit/object.h"
+#include "jit/symbol_file.h"
 #include "jit/target.h"
+#include "proto/layout.h"
 
 #include <errno.h>
 #include <llvm-c/LLJIT.h>
@@ -78,23 +80,27 @@ static LLVMOrcObjectLayerRef create_layer(void *data, LLVMOrcExecutionSessionRef
         do_nothing);
 }
 
+/* An absent weak symbol is 0, which the linker refuses; UINT64_MAX leaves its slot at 0. */
+static LLVMOrcCSymbolMapPair symbol_at(LLVMOrcExecutionSessionRef session, const char *name,
+                                       uint64_t address) {
+    return (LLVMOrcCSymbolMapPair){ LLVMOrcExecutionSessionIntern(session, name),
+                                    { .Address = address ? address : UINT64_MAX } };
+}
+
 static bool define_imports(const Linking *linking, LLVMOrcExecutionSessionRef session,
                            LLVMOrcJITDylibRef library, GError **error) {
     const Pfx__Link *request = linking->request;
     size_t count = request->object->n_imports;
-    g_autofree LLVMOrcCSymbolMapPair *symbols = g_new0(LLVMOrcCSymbolMapPair, count + 1);
+    g_autofree LLVMOrcCSymbolMapPair *symbols = g_new0(LLVMOrcCSymbolMapPair, count + 2);
     uint64_t counters = request->start + linking->image->text_size + linking->image->data_size;
 
-    for (size_t i = 0; i <= count; i++) {
-        symbols[i].Name = LLVMOrcExecutionSessionIntern(
-            session, i < count ? request->object->imports[i]->name : PFX_COUNTERS_SYMBOL);
-        uint64_t address = i < count ? request->addresses[i] : counters;
-
-        /* An absent weak symbol is 0, which the linker refuses; this leaves its slot at 0. */
-        symbols[i].Sym.Address = address ? address : UINT64_MAX;
-    }
+    for (size_t i = 0; i < count; i++)
+        symbols[i] = symbol_at(session, request->object->imports[i]->name, request->addresses[i]);
+    symbols[count++] = symbol_at(session, PFX_COUNTERS_SYMBOL, counters);
+    symbols[count++] =
+        symbol_at(session, PFX_ESCAPES_SYMBOL, counters + linking->image->counters_size);
     return pfx_llvm_succeeded(
-        LLVMOrcJITDylibDefine(library, LLVMOrcAbsoluteSymbols(symbols, count + 1)), error);
+        LLVMOrcJITDylibDefine(library, LLVMOrcAbsoluteSymbols(symbols, count)), error);
 }
 
 typedef void RelocationVisitor(Linking *linking, size_t section, Elf64_Rela *relocation,
@@ -220,6 +226,18 @@ static void write_code(Linking *linking, Pfx__Result *result) {
     add_placements(linking, size, result);
 }
 
+static void describe(const Linking *linking) {
+    const PfxElfObject *elf = &linking->elf;
+    g_autofree uint64_t *addresses = g_new0(uint64_t, elf->section_count);
+
+    for (size_t i = 0; i < elf->section_count; i++)
+        if (linking->section_offsets[i] != UINT64_MAX)
+            addresses[i] = linking->request->start + linking->section_offsets[i];
+        else if (g_str_equal(elf->section_names + elf->sections[i].sh_name, ".eh_frame"))
+            addresses[i] = linking->request->start + linking->image->eh_frame;
+    pfx_describe_image(elf, linking->request->object->elf.data, addresses, linking->image);
+}
+
 static bool link_in_memory(Linking *linking, Pfx__Result *result, GError **error) {
     const Pfx__Object *object = linking->request->object;
     g_autoptr(GHashTable) near_names = g_hash_table_new(g_str_hash, g_str_equal);
@@ -235,8 +253,10 @@ static bool link_in_memory(Linking *linking, Pfx__Result *result, GError **error
     if (!pfx_llvm_succeeded(LLVMOrcCreateLLJIT(&orc, builder), error))
         return false;
     bool ok = run_orc(linking, orc, error);
-    if (ok)
+    if (ok) {
         write_code(linking, result);
+        describe(linking);
+    }
     LLVMConsumeError(LLVMOrcDisposeLLJIT(orc));
     return ok;
 }
@@ -255,6 +275,8 @@ bool pfx_link(const Pfx__Link *request, Pfx__Result *result, GError **error) {
     image->text_size = pfx_object_part_size(object, true);
     image->data_size = pfx_object_part_size(object, false);
     image->counters_size = pfx_round_to_pages(object->counters_size);
+    image->escapes = object->escapes;
+    image->escapes_size = pfx_round_to_pages(PFX_ESCAPES_BYTES(object->escapes));
     image->has_quiet_text = object->n_counted > 0;
     image->register_frame = object->register_frame;
 

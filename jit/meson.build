@@ -17,6 +17,7 @@ jit = declare_dependency(
   link_with: static_library('jit',
     'attribute.c', 'catalog.c', 'codegen.c', 'compile.c', 'counting.c', 'graphs.c', 'link.c',
     'modules.c', 'object.c', 'profdata.c', 'region.c', 'safety.c', 'x86_64.c',
+    'symbol_file.c',
     custom_target(input: value_recorder, output: 'record_value.h', kwargs: embed),
     dependencies: jit_libraries),
   dependencies: jit_libraries)

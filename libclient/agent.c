@@ -1,150 +1,227 @@
-#include "libclient/client.h"
-#include "libclient/image.h"
+#include "libclient/confinement.h"
+#include "libclient/debuggers.h"
 #include "libclient/measure.h"
 #include "libclient/patch.h"
 
 #include <errno.h>
 #include <poll.h>
 #include <semaphore.h>
-#include <string.h>
-#include <sys/socket.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/signalfd.h>
 #include <unistd.h>
 
-enum { MAX_COMMAND_BYTES = 64 << 20, RECONNECT_SECONDS = 2, STOP_CHECK_MS = 1000 };
+enum { MAX_COMMAND_BYTES = 64 << 20, RECONNECT_MS = 2000 };
 
-static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_t thread;
-static bool running;
-static atomic_bool stopping;
-static sem_t started;
-static int start_result;
-static int connection = -1; /* In the agent's own descriptor table. */
+/* Most children soon exec or exit. So they wait before they connect, and a program that forks all
+ * the time gives a thread to few of them. */
+enum { CHILD_DELAY_MS = 500, CHILDREN_AT_ONCE = 64, NS_PER_CHILD = 250000000 };
 
-bool pfx_agent_sleep(uint64_t ns) {
-    struct timespec timeout = { (time_t)(ns / 1000000000), (long)(ns % 1000000000) };
+/* Wakes the agent without a descriptor in the program's table. It is sent to that thread alone,
+ * which blocks it and never takes it. */
+enum { DOORBELL_SIGNAL = SIGSTKFLT };
 
-    return ppoll(&(struct pollfd){ connection, POLLRDHUP, 0 }, 1, &timeout, NULL) <= 0 &&
-           !stopping && !pfx_paused;
+static struct Agent {
+    pthread_mutex_t start_lock;
+    pthread_t thread;
+    atomic_bool is_running, is_stopping;
+    bool is_child, holds_back_program;
+    sem_t started;
+    int start_result;
+    unsigned filters;
+    int connection, doorbell; /* In the agent's own descriptor table. */
+} agent = { .start_lock = PTHREAD_MUTEX_INITIALIZER };
+
+static bool child_gets_agent;
+static uint64_t children_paid_until;
+
+bool pfx_agent_is_interrupted(void) {
+    return poll(&(struct pollfd){ agent.connection, POLLIN, 0 }, 1, 0) > 0 || agent.is_stopping ||
+           pfx_paused;
 }
 
-static int keep(const Pfx__Keep *command) {
-    const PfxImage *image = pfx_image_find(command->image);
-    int result = image ? pfx_patch_keep(image) : -EINVAL;
+/* Waits for @fd, which may be -1, or for a call to stop. */
+static bool is_readable(int fd, int timeout_ms) {
+    struct pollfd waited[] = { { fd, POLLIN, 0 }, { agent.doorbell, POLLIN, 0 } };
 
-    if (result == 0)
-        pfx_log("keeping %zu optimised functions", image->entry_count);
-    return result;
+    poll(waited, 2, timeout_ms);
+    if (pfx_is_newly_confined())
+        pfx_stand_still();
+    if (waited[1].revents && !agent.is_stopping) /* The program uses that signal itself. */
+        poll(waited, 1, CHILD_DELAY_MS);
+    return waited[0].revents;
 }
 
-static int obey(const Pfx__Envelope *command, const PfxFds *fds, Pfx__Outcome *outcome) {
-    if (command->version != PFX_PROTOCOL_VERSION)
-        return -EPROTONOSUPPORT;
-    switch (command->body_case) {
-    case PFX__ENVELOPE__BODY_RESERVE:
-        return pfx_image_reserve(command->reserve, outcome);
-    case PFX__ENVELOPE__BODY_IMAGE:
-        if (!(command->image->has_quiet_text ? pfx_allows_counting : pfx_allows_optimised))
-            return -EPERM;
-        return pfx_image_load(command->image, fds, outcome);
-    case PFX__ENVELOPE__BODY_BURST:
-        return pfx_run_burst(command->burst, outcome);
-    case PFX__ENVELOPE__BODY_TRIAL:
-        return pfx_run_trial(command->trial, outcome);
-    case PFX__ENVELOPE__BODY_KEEP:
-        return keep(command->keep);
-    default:
-        return -EOPNOTSUPP;
-    }
+static void let_program_go_on(void) {
+    if (agent.holds_back_program)
+        sem_post(&agent.started);
+    agent.holds_back_program = false;
+}
+
+static int answer(const Pfx__Envelope *command, const PfxFds *fds) {
+    Pfx__Envelope reply = PFX__ENVELOPE__INIT;
+
+    reply.version = PFX_PROTOCOL_VERSION;
+    reply.body_case = PFX__ENVELOPE__BODY_OUTCOME;
+    if (!(reply.outcome = pfx_obey(command, fds)))
+        return -ENOMEM;
+    int result = pfx_wire_send(agent.connection, &reply.base, NULL);
+    protobuf_c_message_free_unpacked(&reply.outcome->base, NULL);
+    /* What the daemon last said (a dismissal) is still to be read. */
+    return result == -EPIPE ? 0 : result;
 }
 
 static int serve_one(void) {
-    Pfx__Envelope reply = PFX__ENVELOPE__INIT;
-    Pfx__Outcome *outcome;
-    ProtobufCMessage *command;
+    Pfx__Envelope *command;
     PfxFds fds;
 
-    if (poll(&(struct pollfd){ connection, POLLIN, 0 }, 1, STOP_CHECK_MS) <= 0)
+    if (!is_readable(agent.connection, -1))
         return 0;
-    int result =
-        pfx_wire_receive(connection, &pfx__envelope__descriptor, MAX_COMMAND_BYTES, &command, &fds);
+    int result = pfx_wire_receive(agent.connection, &pfx__envelope__descriptor, MAX_COMMAND_BYTES,
+                                  (ProtobufCMessage **)&command, &fds);
     if (result < 0)
         return result;
-    if (((Pfx__Envelope *)command)->body_case == PFX__ENVELOPE__BODY_DETACH) {
-        stopping = true;
-        outcome = NULL;
-    } else if ((outcome = pfx_new_message(&pfx__outcome__descriptor))) {
-        result = obey((Pfx__Envelope *)command, &fds, outcome);
-        if (result < 0 && !*outcome->error)
-            pfx_outcome_fail(outcome, result, "%s", strerrordesc_np(-result));
-        if (result < 0)
-            pfx_log("%s", outcome->error);
-        outcome->marks_progress = pfx_progress > 0;
-        reply.version = PFX_PROTOCOL_VERSION;
-        reply.body_case = PFX__ENVELOPE__BODY_OUTCOME;
-        reply.outcome = outcome;
-        result = pfx_wire_send(connection, &reply.base, NULL);
-        protobuf_c_message_free_unpacked(&outcome->base, NULL);
-    }
-    protobuf_c_message_free_unpacked(command, NULL);
+    if (command->body_case == PFX__ENVELOPE__BODY_DISMISS)
+        agent.is_stopping = true;
+    else if (command->body_case == PFX__ENVELOPE__BODY_PROCEED)
+        let_program_go_on();
+    else if (command->body_case != PFX__ENVELOPE__BODY_CANCEL)
+        result = answer(command, &fds);
+    protobuf_c_message_free_unpacked(&command->base, NULL);
     pfx_fds_close(&fds);
-    /* After a failure to answer, what the daemon last said (a detach) is still to be read. */
-    return !outcome ? -ECONNABORTED : result == -EPIPE ? 0 : result;
+    return result;
+}
+
+static int connect_to_daemon(void) {
+    Pfx__Hello hello = PFX__HELLO__INIT;
+    int result = pfx_image_list(&hello);
+
+    hello.accepts_counting = pfx_settings.allows_counting;
+    hello.accepts_optimised = pfx_settings.allows_optimised;
+    hello.swap = pfx_settings.swap;
+    hello.seccomp_filters = agent.filters;
+    if (result == 0)
+        result = pfx_say_hello(&hello);
+    free(hello.images);
+    return result;
+}
+
+/* With an empty table of our own, the program can neither see, inherit, close nor reuse our
+ * descriptors, and we hold none of its own open. */
+static int open_descriptors(void) {
+    sigset_t doorbell;
+
+    sigemptyset(&doorbell);
+    sigaddset(&doorbell, DOORBELL_SIGNAL);
+    if (close_range(0, ~0U, CLOSE_RANGE_UNSHARE) < 0 ||
+        (agent.doorbell = signalfd(-1, &doorbell, SFD_CLOEXEC)) < 0)
+        return -errno;
+    int filters = pfx_watch_confinement();
+    agent.filters = filters;
+    return filters < 0 ? filters : pfx_patch_open();
 }
 
 static void *run(void *unused) {
-    /* With an empty table of our own, the program can neither see, inherit, close nor reuse our
-     * descriptors, and we hold none of its own open. */
-    int result = start_result = close_range(0, ~0U, CLOSE_RANGE_UNSHARE) < 0 ? -errno : 0;
-
-    sem_post(&started);
     pthread_setname_np(pthread_self(), "profix");
-    while (result == 0 && !stopping) {
-        if ((connection = pfx_say_hello(true)) >= 0) {
+    int result = agent.start_result = open_descriptors();
+
+    if (result < 0 || agent.is_child || pfx_settings.swap == PFX__SWAP__SWAP_NONE)
+        let_program_go_on();
+    if (result == 0 && agent.is_child) {
+        is_readable(-1, CHILD_DELAY_MS);
+        pfx_debuggers_announce_inherited();
+    }
+    while (result == 0 && !agent.is_stopping) {
+        if ((agent.connection = connect_to_daemon()) >= 0) {
             pfx_log("connected to the daemon");
-            while (!stopping && serve_one() == 0)
+            while (!agent.is_stopping && serve_one() == 0)
                 ;
-            close(connection);
+            close(agent.connection);
             pfx_log("lost the daemon; code that was kept stays in use");
         }
-        for (int i = 0; i < RECONNECT_SECONDS && !stopping; i++)
-            sleep(1);
+        let_program_go_on();
+        if (!agent.is_stopping)
+            is_readable(-1, RECONNECT_MS);
     }
     return NULL;
 }
 
-int pfx_agent_start(void) {
-    int result = 0;
+static int start_thread(void) {
+    sem_init(&agent.started, 0, 0);
+    agent.holds_back_program = true;
+    int result = pfx_start_thread(&agent.thread, run);
 
-    pthread_mutex_lock(&start_lock);
-    if (stopping) {
-        result = -ESRCH;
-    } else if (!running) {
-        pfx_image_prepare();
-        sem_init(&started, 0, 0);
-        if ((result = pfx_start_thread(&thread, run)) == 0) {
-            TEMP_FAILURE_RETRY(sem_wait(&started));
-            running = true;
-            result = start_result;
-        }
-    }
-    pthread_mutex_unlock(&start_lock);
+    if (result < 0)
+        return result;
+    TEMP_FAILURE_RETRY(sem_wait(&agent.started));
+    if (agent.start_result < 0)
+        pthread_join(agent.thread, NULL);
+    agent.is_running = agent.start_result == 0;
+    return agent.start_result;
+}
+
+/* Another thread of the program may hold a lock that starting ours in the child would need. */
+static bool may_give_child_an_agent(void) {
+    if (!agent.is_running || agent.is_stopping)
+        return false;
+    uint64_t now = pfx_read_clock(CLOCK_MONOTONIC_COARSE);
+    if (children_paid_until > now + (uint64_t)CHILDREN_AT_ONCE * NS_PER_CHILD)
+        return false;
+    children_paid_until = (children_paid_until > now ? children_paid_until : now) + NS_PER_CHILD;
+    PfxThreadStatus status = pfx_thread_status();
+
+    return status.filters == agent.filters && status.threads == 2U + pfx_log_has_thread();
+}
+
+static void before_fork(void) {
+    int saved_errno = errno, cancel_state;
+
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    pfx_patch_before_fork();
+    child_gets_agent = may_give_child_an_agent();
+    pthread_setcancelstate(cancel_state, NULL);
+    errno = saved_errno;
+}
+
+static void after_fork_in_child(void) {
+    int saved_errno = errno;
+
+    pfx_patch_after_fork_in_child();
+    agent = (struct Agent){ .start_lock = PTHREAD_MUTEX_INITIALIZER, .is_child = true };
+    if (child_gets_agent)
+        start_thread();
+    errno = saved_errno;
+}
+
+/* In this order, the program's allocator has set up its own fork handlers, and so has let go of its
+ * locks by the time that ours starts a thread. */
+static void prepare_process(void) {
+    pfx_image_prepare();
+    pthread_atfork(before_fork, pfx_patch_after_fork, after_fork_in_child);
+}
+
+int pfx_agent_start(void) {
+    static pthread_once_t prepared = PTHREAD_ONCE_INIT;
+    int cancel_state;
+
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    pthread_once(&prepared, prepare_process);
+    pthread_mutex_lock(&agent.start_lock);
+    int result = agent.is_stopping ? -ESRCH : agent.is_running ? 0 : start_thread();
+    pthread_mutex_unlock(&agent.start_lock);
+    pthread_setcancelstate(cancel_state, NULL);
     return result;
 }
 
 /* Joins, because a thread that ends last runs exit(), and ours could not flush the program's files.
  */
 void pfx_agent_stop(void) {
-    pthread_mutex_lock(&start_lock);
-    stopping = true;
-    if (running)
-        pthread_join(thread, NULL);
-    running = false;
-    pthread_mutex_unlock(&start_lock);
-}
-
-void pfx_agent_forget(void) {
-    start_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    running = false;
-    stopping = false;
-    connection = -1;
+    pthread_mutex_lock(&agent.start_lock);
+    agent.is_stopping = true;
+    if (agent.is_running) {
+        pthread_kill(agent.thread, DOORBELL_SIGNAL);
+        pthread_join(agent.thread, NULL);
+    }
+    agent.is_running = false;
+    pthread_mutex_unlock(&agent.start_lock);
 }

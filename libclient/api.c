@@ -1,5 +1,5 @@
 #include "libclient/client.h"
-#include "libclient/patch.h"
+#include "libclient/confinement.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -16,7 +16,7 @@ typedef enum { NAMED_AFTER_FILE, NAMED_BY_PROGRAM, NAMED_BY_ENVIRONMENT } NameSo
 
 /* Read once, since the environment is not safe to read beside other threads. */
 static bool enabled;
-bool pfx_allows_counting, pfx_allows_optimised;
+PfxSettings pfx_settings;
 static PfxSocketPaths socket_paths;
 
 static pthread_mutex_t name_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -32,24 +32,22 @@ static void set_name(const char *text, NameSource source) {
     pthread_mutex_unlock(&name_lock);
 }
 
-int pfx_say_hello(bool accepts_code) {
+int pfx_say_hello(Pfx__Hello *hello) {
     Pfx__Envelope envelope = PFX__ENVELOPE__INIT;
-    Pfx__Hello hello = PFX__HELLO__INIT;
+    Pfx__Hello named = *hello;
     char name_now[sizeof name];
     int connection = pfx_socket_connect_any(&socket_paths), result;
 
     if (connection < 0)
         return connection;
     pthread_mutex_lock(&name_lock);
-    hello.name = memcpy(name_now, name, sizeof name);
-    hello.name_is_chosen = name_source != NAMED_AFTER_FILE;
+    named.name = memcpy(name_now, name, sizeof name);
+    named.name_is_chosen = name_source != NAMED_AFTER_FILE;
     pthread_mutex_unlock(&name_lock);
-    hello.paused = pfx_paused;
-    hello.accepts_counting = accepts_code && pfx_allows_counting;
-    hello.accepts_optimised = accepts_code && pfx_allows_optimised;
+    named.paused = pfx_paused;
     envelope.version = PFX_PROTOCOL_VERSION;
     envelope.body_case = PFX__ENVELOPE__BODY_HELLO;
-    envelope.hello = &hello;
+    envelope.hello = &named;
     if ((result = pfx_wire_send(connection, &envelope.base, NULL)) == 0)
         return connection;
     close(connection);
@@ -67,17 +65,24 @@ int pfx_start_thread(pthread_t *thread, void *(*run)(void *)) {
 }
 
 /* Sampling needs no thread and no descriptor here: the daemon follows the process by itself. */
-static int announce(void) {
+static int announce_with(const char *obstacle) {
+    Pfx__Hello hello = PFX__HELLO__INIT;
     int cancel_state;
 
+    hello.obstacle = (char *)obstacle;
+
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    int connection = pfx_say_hello(false);
+    int connection = pfx_say_hello(&hello);
     if (connection >= 0)
         close(connection);
     else
         pfx_log("no daemon answers: %s", strerrordesc_np(-connection));
     pthread_setcancelstate(cancel_state, NULL);
     return 0;
+}
+
+static int announce(void) {
+    return announce_with("");
 }
 
 static int call(int (*action)(void)) {
@@ -95,7 +100,16 @@ int profix_register(const char *new_name) {
 }
 
 static int accept_code(void) {
-    return pfx_allows_counting || pfx_allows_optimised ? pfx_agent_start() : announce();
+    if (!pfx_settings.allows_counting && !pfx_settings.allows_optimised)
+        return announce();
+    if (pfx_is_filtered())
+        return announce_with(PFX_FILTERED);
+    if (pfx_forbids_new_code())
+        return announce_with("it forbids new executable memory");
+    int result = pfx_agent_start();
+    if (result < 0 && result != -ESRCH)
+        announce_with("it cannot start a thread or open its own memory");
+    return result;
 }
 
 int profix_accept_code(void) {
@@ -130,14 +144,9 @@ static void on_main_thread_exit(void *unused) {
 }
 
 static void after_fork_in_child(void) {
-    int saved_errno = errno;
-
     name_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     pfx_memory_forget();
-    pfx_agent_forget();
     pfx_log_forget();
-    pfx_patch_after_fork_in_child();
-    errno = saved_errno;
 }
 
 static bool is_set(const char *variable) {
@@ -146,24 +155,40 @@ static bool is_set(const char *variable) {
     return value && *value && strcmp(value, "0") != 0;
 }
 
+static Pfx__Swap chosen_swap(void) {
+    static const char *const names[] = { PFX_SWAP_NAMES };
+    const char *value = getenv("PROFIX_SWAP");
+
+    for (size_t i = 0; value && i < sizeof names / sizeof *names; i++)
+        if (strcasecmp(value, names[i]) == 0)
+            return i;
+    return PFX__SWAP__SWAP_NONE;
+}
+
 static int start(void) {
     const char *chosen = getenv("PROFIX_NAME"), *path = (const char *)getauxval(AT_EXECFN);
     pthread_key_t main_thread;
 
     socket_paths = pfx_socket_paths();
-    pfx_allows_counting = !is_set("PROFIX_NO_BURSTS");
-    pfx_allows_optimised = !is_set("PROFIX_NO_JIT");
+    pfx_settings = (PfxSettings){ !is_set("PROFIX_NO_BURSTS"), !is_set("PROFIX_NO_JIT"),
+                                  is_set("PROFIX_PERF_MAP"), chosen_swap() };
     if (chosen && *chosen)
         set_name(chosen, NAMED_BY_ENVIRONMENT);
     else
         set_name(path ? basename(path) : program_invocation_short_name, NAMED_AFTER_FILE);
     if (pthread_key_create(&main_thread, on_main_thread_exit) != 0 ||
         pthread_setspecific(main_thread, &enabled) != 0 ||
-        pthread_atfork(pfx_patch_before_fork, pfx_patch_after_fork, after_fork_in_child) != 0) {
+        pthread_atfork(NULL, NULL, after_fork_in_child) != 0) {
         enabled = false;
         return -ENOMEM;
     }
-    return is_set("PROFIX_JIT") ? accept_code() : announce();
+    /* A filter may forbid even a socket, and what profixctl runs is sampled without one. */
+    if (is_set("PROFIX_FOLLOWED") && pfx_is_filtered())
+        return 0;
+    if (!is_set("PROFIX_JIT"))
+        return announce();
+    const char *obstacle = pfx_obstacle_to_thread();
+    return obstacle ? announce_with(obstacle) : accept_code();
 }
 
 __attribute__((constructor)) static void on_load(void) {

@@ -11,20 +11,27 @@
 #include <stdbool.h>
 
 /* api.c */
+typedef struct {
+    bool allows_counting, allows_optimised, writes_perf_map;
+    Pfx__Swap swap;
+} PfxSettings;
+
+extern PfxSettings pfx_settings;
 extern atomic_uint_fast64_t pfx_progress;
 extern atomic_bool pfx_paused;
-extern bool pfx_allows_counting, pfx_allows_optimised;
-int pfx_say_hello(bool accepts_code); /* Returns the connection. */
+int pfx_say_hello(Pfx__Hello *hello); /* Adds the name, and returns the connection. */
 int pfx_start_thread(pthread_t *thread, void *(*run)(void *));
 
 /* agent.c: the thread that carries out the daemon's commands. */
 int pfx_agent_start(void);
 void pfx_agent_stop(void);
-void pfx_agent_forget(void); /* In the child of a fork. */
 
-/* Sleeps on the agent's thread. Returns false, early, once the agent is to stop what it is doing:
- * the daemon has gone, or the program paused or lost its main thread. */
-bool pfx_agent_sleep(uint64_t ns);
+/* Whether the agent is to stop what it is doing: the daemon has gone or has said so, or the program
+ * paused or lost its main thread. */
+bool pfx_agent_is_interrupted(void);
+
+/* commands.c: returns what the daemon's command gave, or NULL without memory. */
+Pfx__Outcome *pfx_obey(const Pfx__Envelope *command, const PfxFds *fds);
 
 /* memory.c */
 void pfx_memory_forget(void); /* In the child of a fork. */
@@ -33,4 +40,5 @@ void pfx_memory_forget(void); /* In the child of a fork. */
 void pfx_log(const char *format, ...) __attribute__((format(printf, 1, 2)));
 int pfx_log_start(profix_log_callback *callback, void *data);
 void pfx_log_stop(void);
+bool pfx_log_has_thread(void);
 void pfx_log_forget(void); /* In the child of a fork. */

@@ -1,32 +1,29 @@
 #include "libclient/image.h"
 
-#include "libclient/arch/arch.h"
+#include "libclient/confinement.h"
+#include "libclient/debuggers.h"
 #include "libclient/patch.h"
 
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <link.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/auxv.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 enum { ERROR_BYTES = 512 };
-enum { ARENA_BYTES = 128 << 20, GET_MDWE = 66 /* PR_GET_MDWE, Linux 6.3 */ };
+enum { MIN_CHARGE = 128 << 10 }; /* For an image, which so bounds the number of mappings too. */
 
 typedef void RegisterFrames(const void *eh_frame, void *state);
 
-static struct dl_phdr_info program;
-static uint8_t *arena;
-static size_t arena_used, reserved_size;
+static size_t charged_bytes;
 static PfxImage *newest;
 static void *libgcc;
+static RegisterFrames *register_frames;
 
 void *pfx_new_message(const ProtobufCMessageDescriptor *type) {
     void *message = malloc(type->sizeof_message);
@@ -50,60 +47,6 @@ int pfx_outcome_fail(Pfx__Outcome *outcome, int code, const char *format, ...) {
     return code;
 }
 
-static int take_first_object(struct dl_phdr_info *object, size_t size, void *unused) {
-    program = *object;
-    return 1;
-}
-
-/* Returns @size bytes at a link address of the executable, if a segment with @flags has them. */
-static void *in_program(uint64_t address, size_t size, unsigned flags) {
-    for (size_t i = 0; i < program.dlpi_phnum; i++) {
-        const ElfW(Phdr) *segment = &program.dlpi_phdr[i];
-        uint64_t within = address - segment->p_vaddr;
-
-        if (segment->p_type == PT_LOAD && (segment->p_flags & flags) == flags &&
-            within <= segment->p_memsz && size <= segment->p_memsz - within)
-            return (void *)(program.dlpi_addr + address);
-    }
-    return NULL;
-}
-
-/* Every byte of the arena must be within a direct jump of every byte of the executable. Below it
- * is best, as the heap grows above. */
-static int map_arena(void) {
-    uintptr_t low = UINTPTR_MAX, high = 0;
-
-    dl_iterate_phdr(take_first_object, NULL);
-    for (size_t i = 0; i < program.dlpi_phnum; i++) {
-        const ElfW(Phdr) *segment = &program.dlpi_phdr[i];
-        uintptr_t start = program.dlpi_addr + segment->p_vaddr;
-
-        if (segment->p_type != PT_LOAD)
-            continue;
-        low = start < low ? start : low;
-        high = start + segment->p_memsz > high ? start + segment->p_memsz : high;
-    }
-    for (int step = 1; step < 2 * (int)(pfx_arch_reach / ARENA_BYTES); step++) {
-        int steps_below = (int)(pfx_arch_reach / ARENA_BYTES);
-        uintptr_t start =
-            low / ARENA_BYTES * ARENA_BYTES +
-            (intptr_t)ARENA_BYTES * (step < steps_below ? -step : 2 * steps_below - step - 1);
-        uintptr_t first = start < low ? start : low;
-        uintptr_t last = start + ARENA_BYTES > high ? start + ARENA_BYTES : high;
-
-        if ((intptr_t)start <= 0 || last - first >= pfx_arch_reach)
-            continue;
-        void *memory =
-            mmap((void *)start, ARENA_BYTES, PROT_NONE,
-                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
-        if (memory != MAP_FAILED) {
-            arena = memory;
-            return 0;
-        }
-    }
-    return -ENOMEM;
-}
-
 void pfx_image_prepare(void) {
     libgcc = dlopen("libgcc_s.so.1", RTLD_NOW);
 }
@@ -112,135 +55,217 @@ void pfx_image_prepare(void) {
  * unwinder and the compiler's helpers; its handle also finds libc's reserved names. */
 static void *look_up(const char *name) {
     bool is_reserved = name[0] == '_' && (name[1] == '_' || name[1] == 'U');
+
+    pfx_patch_unlock(); /* This waits for any dlopen(), whose constructors may fork. */
     void *address = is_reserved && libgcc ? dlsym(libgcc, name) : NULL;
-
-    return address ? address : dlsym(RTLD_DEFAULT, name);
+    address = address ? address : dlsym(RTLD_DEFAULT, name);
+    pfx_patch_lock();
+    return address;
 }
 
-static bool resolve(const Pfx__Import *import, uint64_t *address) {
-    if (!import->address)
-        return (*address =
-                    (uintptr_t)look_up(*import->stand_in ? import->stand_in : import->name)) != 0;
-    if (!import->indirect) {
-        *address = program.dlpi_addr + import->address;
-        return true;
+static bool read_pointer(const PfxModule *module, uint64_t address, uint64_t *value) {
+    const void *pointer = pfx_module_bytes(module, address, sizeof *value, PF_R);
+
+    return pointer && memcpy(value, pointer, sizeof *value);
+}
+
+typedef struct {
+    const Pfx__Reserve *command;
+    Pfx__Outcome *outcome;
+} Reservation;
+
+static int reserve_held(PfxModule *module, void *data) {
+    const Pfx__Reserve *command = ((Reservation *)data)->command;
+    Pfx__Outcome *outcome = ((Reservation *)data)->outcome;
+    uint64_t bias = outcome->load_bias = module->object.dlpi_addr, bound;
+
+    for (size_t i = 0; i < command->n_imports; i++) {
+        const Pfx__Import *import = command->imports[i];
+
+        if (import->address && !import->indirect)
+            outcome->addresses[i] = bias + import->address;
+        else if (import->address && !read_pointer(module, import->address, &outcome->addresses[i]))
+            return -EINVAL;
     }
-    const void *pointer = in_program(import->address, sizeof(uintptr_t), PF_R);
-    if (pointer)
-        memcpy(address, pointer, sizeof *address);
-    return pointer != NULL;
-}
-
-int pfx_image_reserve(const Pfx__Reserve *command, Pfx__Outcome *outcome) {
-    if (prctl(GET_MDWE, 0, 0, 0, 0) > 0)
-        return pfx_outcome_fail(outcome, -EPERM, "the process forbids new executable memory");
-    if (!arena && map_arena() < 0)
-        return pfx_outcome_fail(outcome, -ENOMEM, "no address space is free near the executable");
-    if (command->size > ARENA_BYTES - arena_used)
-        return pfx_outcome_fail(outcome, -ENOMEM, "generated code has reached its limit of %d MiB",
-                                ARENA_BYTES >> 20);
-    if (!(outcome->addresses = calloc(command->n_imports + 1, sizeof(uint64_t))))
-        return -ENOMEM;
-    outcome->n_addresses = command->n_imports;
-    for (size_t i = 0; i < command->n_imports; i++)
-        if (!resolve(command->imports[i], &outcome->addresses[i]))
-            return pfx_outcome_fail(outcome, -ENOENT, "the process has no symbol %s",
-                                    command->imports[i]->name);
-    reserved_size = command->size;
-    outcome->start = (uintptr_t)arena + arena_used;
-    outcome->load_bias = program.dlpi_addr;
+    for (size_t i = 0; i < command->n_bindings; i++)
+        if (!read_pointer(module, command->bindings[i]->pointer, &bound) ||
+            bound != bias + command->bindings[i]->body)
+            outcome->interposed[outcome->n_interposed++] = command->bindings[i]->body;
+    if (outcome->n_interposed > 0)
+        return pfx_outcome_fail(outcome, -EEXIST, "another file stands in for %zu of its functions",
+                                outcome->n_interposed);
+    if (pfx_module_reserve(module, command->size) < 0)
+        return pfx_outcome_fail(outcome, -ENOMEM, "no address space is free near its code");
+    outcome->start = (uintptr_t)module->reserved;
     return 0;
 }
 
-static bool fits_reservation(const Pfx__Image *layout, const PfxFds *fds) {
-    uint64_t page = getauxval(AT_PAGESZ), text = layout->text_size, data = layout->data_size;
+int pfx_image_reserve(const Pfx__Reserve *command, Pfx__Outcome *outcome) {
+    PfxModule *module;
+    int result;
+
+    if (pfx_forbids_new_code())
+        return pfx_outcome_fail(outcome, -EPERM, "the process forbids new executable memory");
+    if (charged_bytes >= PFX_MAX_CODE_BYTES || command->size > PFX_MAX_CODE_BYTES - charged_bytes)
+        return pfx_outcome_fail(outcome, -ENOMEM, "generated code has reached its limit of %d MiB",
+                                PFX_MAX_CODE_BYTES >> 20);
+    if ((result = pfx_module_open(command->module, command->entries, command->n_entries, &module)))
+        return result != -ENOEXEC ? result
+                                  : pfx_outcome_fail(outcome, result, "no entry can be patched");
+    if (!(outcome->addresses = calloc(command->n_imports + 1, sizeof(uint64_t))) ||
+        !(outcome->interposed = calloc(command->n_bindings + 1, sizeof(uint64_t))))
+        return -ENOMEM;
+    outcome->n_addresses = command->n_imports;
+
+    /* After any lookup, a library that was being loaded has its pointers filled in. */
+    register_frames = look_up("__register_frame_info");
+    for (size_t i = 0; i < command->n_imports; i++) {
+        const Pfx__Import *import = command->imports[i];
+        const char *name = *import->stand_in ? import->stand_in : import->name;
+
+        if (!import->address && !(outcome->addresses[i] = (uintptr_t)look_up(name)))
+            return pfx_outcome_fail(outcome, -ENOENT, "the process has no symbol %s", name);
+    }
+    return pfx_module_hold(module, reserve_held, &(Reservation){ command, outcome });
+}
+
+static uint64_t file_size(const Pfx__Image *layout) {
+    return layout->text_size + layout->data_size + (layout->has_quiet_text ? layout->text_size : 0);
+}
+
+static bool fits_reservation(const Pfx__Image *layout, const PfxFds *fds, size_t reserved) {
+    uint64_t text = layout->text_size, data = layout->data_size;
+    uint64_t any_size = text | data | layout->counters_size | layout->escapes_size;
     struct stat code, counters;
 
     return fds->count == 2 && pfx_memfd_is_sealed(fds->fds[0]) && fstat(fds->fds[0], &code) == 0 &&
            fstat(fds->fds[1], &counters) == 0 &&
-           (fcntl(fds->fds[1], F_GET_SEALS) & F_SEAL_SHRINK) &&
-           (text | data | layout->counters_size) % page == 0 &&
-           (text | data | layout->counters_size) <= UINT32_MAX &&
-           text + data + layout->counters_size <= reserved_size &&
-           (uint64_t)code.st_size == text + data + (layout->has_quiet_text ? text : 0) &&
+           (fcntl(fds->fds[1], F_GET_SEALS) & F_SEAL_SHRINK) && any_size % getpagesize() == 0 &&
+           any_size <= UINT32_MAX &&
+           text + data + layout->counters_size + layout->escapes_size <= reserved &&
+           (uint64_t)code.st_size == file_size(layout) &&
            (uint64_t)counters.st_size == layout->counters_size &&
            layout->n_units <= PFX_MAX_UNITS &&
            layout->n_units * sizeof(PfxUnit) <= layout->counters_size &&
+           PFX_ESCAPES_BYTES(layout->escapes) <= layout->escapes_size &&
            layout->eh_frame < text + data;
 }
 
-static void *map(void *at, size_t size, int protection, int fd, uint64_t offset) {
-    void *memory = mmap(at, size, protection, MAP_SHARED | (at ? MAP_FIXED : 0), fd, (off_t)offset);
+/* perf looks in a map file only for anonymous memory, so it takes a copy. */
+static uint8_t *map_file(int code, size_t size) {
+    if (!pfx_settings.writes_perf_map)
+        return mmap(NULL, size, PROT_READ, MAP_SHARED, code, 0);
 
-    return memory == MAP_FAILED ? NULL : memory;
+    uint8_t *copy = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    return copy != MAP_FAILED && pread(code, copy, size, 0) == (ssize_t)size &&
+                   mprotect(copy, size, PROT_READ) == 0
+               ? copy
+               : MAP_FAILED;
+}
+
+/* An old size of 0 duplicates a shared mapping. */
+static bool duplicate(void *from, size_t size, void *to) {
+    return mremap(from, 0, size, MREMAP_MAYMOVE | MREMAP_FIXED, to) != MAP_FAILED;
 }
 
 static bool map_parts(PfxImage *image, const Pfx__Image *layout, int code, int counters) {
-    const int executable = PROT_READ | PROT_EXEC;
-    uint64_t text = layout->text_size, data = layout->data_size;
-    uint64_t first_text = layout->has_quiet_text ? text + data : 0;
+    const int writable = PROT_READ | PROT_WRITE, executable = PROT_READ | PROT_EXEC;
+    size_t text = layout->text_size, data = layout->data_size;
+    uint8_t *file = map_file(code, file_size(layout)), *after_data = image->text + text + data;
 
-    if (layout->has_quiet_text &&
-        (!(image->counting_text = map(NULL, text, executable, code, 0)) ||
-         !(image->quiet_text = map(NULL, text, executable, code, first_text))))
+    image->units = (PfxUnit *)after_data;
+    image->escapes = (PfxEscapes *)(after_data + layout->counters_size);
+    if (file == MAP_FAILED || mprotect(file, text, executable) < 0 ||
+        !duplicate(file + text, data, image->text + text) ||
+        mprotect(image->escapes, layout->escapes_size, writable) < 0 ||
+        (layout->counters_size && mmap(image->units, layout->counters_size, writable,
+                                       MAP_SHARED | MAP_FIXED, counters, 0) == MAP_FAILED))
         return false;
-    return map(image->text, text, executable, code, first_text) &&
-           map(image->text + text, data, PROT_READ, code, text) &&
-           (image->units = map(image->text + text + data, layout->counters_size,
-                               PROT_READ | PROT_WRITE, counters, 0));
+    if (!layout->has_quiet_text)
+        return duplicate(file, text, image->text) && munmap(file, file_size(layout)) == 0;
+    image->counting_text = file;
+    image->quiet_text = file + text + data;
+    return mprotect(image->quiet_text, text, executable) == 0 &&
+           pfx_image_set_counting(image, false) == 0;
 }
 
-/* The linker may have chosen a copy of the function that was built without the plugin. */
 static PfxRoute route_of(const PfxImage *image, const Pfx__Route *route) {
-    const uint8_t *code = in_program(route->function, pfx_arch_entry_bytes, PF_R | PF_X);
-    uintptr_t site = code && route->target < image->text_size ? pfx_arch_find_site(code) : 0;
+    uintptr_t site =
+        route->target < image->text_size ? pfx_module_site(image->module, route->function) : 0;
 
-    if (!site || !(pfx_arch_is_untouched(site) || pfx_patch_knows(site)))
-        return (PfxRoute){ 0, 0 };
-    return (PfxRoute){ site, (uintptr_t)image->text + route->target };
+    return (PfxRoute){ site, site ? (uintptr_t)image->text + route->target : 0 };
 }
 
-static void register_frames(PfxImage *image, const Pfx__Image *layout) {
-    const void *pointer =
-        layout->register_frame ? in_program(layout->register_frame, sizeof(void *), PF_R) : NULL;
-    RegisterFrames *shared = look_up("__register_frame_info"), *own = NULL;
+typedef struct {
+    const Pfx__Image *layout;
+    PfxImage *image;
+} Loading;
 
-    if (pointer)
-        memcpy(&own, pointer, sizeof own);
-    pfx_patch_before_fork(); /* A child must not inherit libgcc's lock in a held state. */
-    if (shared)
-        shared(image->text + layout->eh_frame, image->unwinder_state[0]);
-    if (own && own != shared)
-        own(image->text + layout->eh_frame, image->unwinder_state[1]);
-    pfx_patch_after_fork();
+static int connect_held(PfxModule *module, void *data) {
+    const Pfx__Image *layout = ((Loading *)data)->layout;
+    PfxImage *image = ((Loading *)data)->image;
+    uint64_t own_unwinder = 0;
+
+    for (size_t i = 0; !layout->rescued && i < layout->n_entries; i++)
+        if ((image->entries[image->entry_count] = route_of(image, layout->entries[i])).site)
+            image->entry_count++;
+    for (size_t i = 0; i < layout->n_units; i++)
+        image->unit_thunks[i] = route_of(image, layout->units[i]);
+
+    if (layout->register_frame)
+        read_pointer(module, layout->register_frame, &own_unwinder);
+    if (layout->eh_frame && register_frames)
+        register_frames(image->text + layout->eh_frame, image->unwinder_state[0]);
+    if (layout->eh_frame && own_unwinder && own_unwinder != (uintptr_t)register_frames)
+        ((RegisterFrames *)own_unwinder)(image->text + layout->eh_frame, image->unwinder_state[1]);
+    return pfx_patch_learn(image);
+}
+
+static void rescue(PfxImage *stuck, const PfxImage *image, const Pfx__Image *layout) {
+    for (size_t i = 0; i < layout->n_entries; i++) {
+        const Pfx__Route *route = layout->entries[i];
+
+        if (route->function < stuck->escape_count && route->target < image->text_size)
+            __atomic_store_n(&stuck->escapes->loops[route->function].resume,
+                             (uintptr_t)image->text + route->target, __ATOMIC_RELEASE);
+    }
+    stuck->is_rescued = true;
+    pfx_image_arm_escapes(stuck, stuck != stuck->module->kept);
 }
 
 int pfx_image_load(const Pfx__Image *command, const PfxFds *fds, Pfx__Outcome *outcome) {
-    if (!fits_reservation(command, fds))
+    PfxModule *module = pfx_module_find(command->module);
+    PfxImage *stuck = (PfxImage *)pfx_image_find(command->rescued);
+
+    if (!module || !module->reserved || !fits_reservation(command, fds, module->reserved_size))
         return pfx_outcome_fail(outcome, -EINVAL, "the code is not sealed or does not fit");
+    if (command->rescued && (!stuck || stuck->module != module))
+        return -ESTALE;
     PfxImage *image = calloc(1, sizeof *image + command->n_entries * sizeof(PfxRoute));
     if (!image)
         return -ENOMEM;
     *image = (PfxImage){ .older = newest,
                          .id = newest ? newest->id + 1 : 1,
-                         .text = arena + arena_used,
+                         .code = command->code,
+                         .module = module,
+                         .text = module->reserved,
                          .text_size = command->text_size,
                          .entries = (PfxRoute *)(image + 1),
-                         .unit_count = command->n_units };
-    arena_used += command->text_size + command->data_size + command->counters_size;
-    reserved_size = 0;
+                         .unit_count = command->n_units,
+                         .escape_count = command->escapes };
+    charged_bytes += MIN_CHARGE + module->reserved_size + command->symbol_file.len +
+                     (command->has_quiet_text ? file_size(command) : 0);
+    module->reserved = NULL;
 
-    for (size_t i = 0; i < command->n_entries; i++)
-        if ((image->entries[image->entry_count] = route_of(image, command->entries[i])).site)
-            image->entry_count++;
-    for (size_t i = 0; i < command->n_units; i++)
-        image->unit_thunks[i] = route_of(image, command->units[i]);
-    if (!map_parts(image, command, fds->fds[0], fds->fds[1]) || pfx_patch_learn(image) < 0) {
-        free(image);
-        return pfx_outcome_fail(outcome, -errno, "cannot map new code: %s", strerrordesc_np(errno));
-    }
-    if (command->eh_frame)
-        register_frames(image, command);
+    int result =
+        map_parts(image, command, fds->fds[0], fds->fds[1])
+            ? pfx_module_hold(module, connect_held, &(Loading){ command, image })
+            : pfx_outcome_fail(outcome, -errno, "cannot map new code: %s", strerrordesc_np(errno));
+    if (result < 0)
+        return result; /* NOLINT(clang-analyzer-unix.Malloc): an unwinder may refer to it. */
+    pfx_debuggers_announce(command);
+    if (stuck)
+        rescue(stuck, image, command);
     newest = image;
     outcome->image = image->id;
     return 0;
@@ -254,12 +279,34 @@ const PfxImage *pfx_image_find(uint32_t id) {
     return image;
 }
 
-/* An old size of 0 duplicates a shared mapping. The twins have the same instruction boundaries. */
-int pfx_image_set_counting(const PfxImage *image, bool counting) {
-    void *twin = counting ? image->counting_text : image->quiet_text;
+int pfx_image_list(Pfx__Hello *hello) {
+    size_t most = newest ? newest->id : 0;
 
-    return mremap(twin, 0, image->text_size, MREMAP_MAYMOVE | MREMAP_FIXED, image->text) ==
-                   MAP_FAILED
-               ? -errno
-               : 0;
+    if (!(hello->images = calloc(most + 1, sizeof(Pfx__HeldImage *) + sizeof(Pfx__HeldImage))))
+        return -ENOMEM;
+    Pfx__HeldImage *held = (Pfx__HeldImage *)(hello->images + most);
+    for (const PfxImage *image = newest; image; image = image->older) {
+        if (image->module->is_unloaded)
+            continue;
+        pfx__held_image__init(held);
+        held->module = image->module->address;
+        held->image = image->id;
+        held->code = image->code;
+        held->is_kept = image == image->module->kept;
+        hello->images[hello->n_images++] = held++;
+    }
+    return 0;
+}
+
+/* The twins have the same instruction boundaries. */
+int pfx_image_set_counting(const PfxImage *image, bool counting) {
+    return duplicate(counting ? image->counting_text : image->quiet_text, image->text_size,
+                     image->text)
+               ? 0
+               : -errno;
+}
+
+void pfx_image_arm_escapes(const PfxImage *image, bool armed) {
+    if (image->escape_count > 0)
+        __atomic_store_n(&image->escapes->is_armed, armed, __ATOMIC_RELEASE);
 }

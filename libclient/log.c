@@ -81,6 +81,13 @@ void pfx_log_stop(void) {
     pthread_mutex_unlock(&state.lock);
 }
 
+bool pfx_log_has_thread(void) {
+    pthread_mutex_lock(&state.lock);
+    bool has_thread = state.has_thread && !state.stopped;
+    pthread_mutex_unlock(&state.lock);
+    return has_thread;
+}
+
 void pfx_log_forget(void) {
     state = (struct Log){ .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER };
 }

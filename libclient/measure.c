@@ -16,14 +16,15 @@ enum { MS = 1000000, MAX_THREADS = 256, MAX_PAIRS = 1000 };
 enum { SETTLE_NS = 2 * MS };
 
 /* A mostly idle program may take long to use its share of CPU time; we do not wait for ever. */
-enum { MAX_WAIT_NS = 200 * MS, MIN_SLEEP_NS = MS / 2 };
+enum { MAX_WAIT_NS = 200 * MS, MIN_SLEEP_NS = MS / 2, MAX_SLEEP_NS = 20 * MS };
+enum { IDLE_NS = MS / 10, PROBE_NS = 50 * MS };
 
 typedef struct {
     clockid_t threads[MAX_THREADS];
     size_t count;
 } CpuClock;
 
-static uint64_t read_clock(clockid_t clock) {
+uint64_t pfx_read_clock(clockid_t clock) {
     struct timespec now = { 0 };
 
     clock_gettime(clock, &now);
@@ -53,45 +54,38 @@ static void find_threads(CpuClock *clock) {
  * run on other cores, until their own clocks are read. */
 static int64_t program_cpu_ns(const CpuClock *clock) {
     for (size_t i = 0; i < clock->count; i++)
-        read_clock(clock->threads[i]);
-    return (int64_t)(read_clock(CLOCK_PROCESS_CPUTIME_ID) - read_clock(CLOCK_THREAD_CPUTIME_ID));
+        pfx_read_clock(clock->threads[i]);
+    return (int64_t)(pfx_read_clock(CLOCK_PROCESS_CPUTIME_ID) -
+                     pfx_read_clock(CLOCK_THREAD_CPUTIME_ID));
 }
 
 /* Waits for the program to use @cpu_ns, and sets @used to what it did use. */
 static int let_run(const CpuClock *clock, uint64_t cpu_ns, uint64_t *used) {
-    uint64_t deadline = read_clock(CLOCK_MONOTONIC) + MAX_WAIT_NS;
+    uint64_t deadline = pfx_read_clock(CLOCK_MONOTONIC) + MAX_WAIT_NS;
     uint64_t nap = cpu_ns / sysconf(_SC_NPROCESSORS_ONLN);
     int64_t start = program_cpu_ns(clock);
 
     if (clock->count <= 2)
         nap = cpu_ns;
     for (;;) {
-        nap = nap < MIN_SLEEP_NS ? MIN_SLEEP_NS : nap > MAX_WAIT_NS ? MAX_WAIT_NS : nap;
-        bool go_on = pfx_agent_sleep(nap);
+        nap = nap < MIN_SLEEP_NS ? MIN_SLEEP_NS : nap > MAX_SLEEP_NS ? MAX_SLEEP_NS : nap;
+        bool go_on = pfx_patch_sleep(nap) == 0 && !pfx_agent_is_interrupted();
         int64_t so_far = program_cpu_ns(clock) - start;
 
         *used = so_far > 0 ? so_far : 0;
         if (!go_on)
             return -ECANCELED;
-        if (*used >= cpu_ns - cpu_ns / 10 || read_clock(CLOCK_MONOTONIC) >= deadline)
+        if (*used >= cpu_ns - cpu_ns / 10)
             return 0;
+        if (pfx_read_clock(CLOCK_MONOTONIC) >= deadline)
+            return *used < IDLE_NS ? -ECANCELED : 0;
         nap = cpu_ns - *used;
     }
 }
 
-static int begin(CpuClock *clock, Pfx__Outcome *outcome) {
-    int result = pfx_patch_begin();
-
-    find_threads(clock);
-    return result == 0
-               ? 0
-               : pfx_outcome_fail(outcome, result, "the process cannot patch its own code: %s",
-                                  strerrordesc_np(-result));
-}
-
-/* What was measured before a pause still counts. */
+/* What was measured before an interruption still counts. */
 static int end(int result) {
-    int ended = pfx_patch_end();
+    int ended = pfx_patch_end_detour();
 
     return result < 0 && result != -ECANCELED ? result : ended;
 }
@@ -105,13 +99,36 @@ int pfx_run_burst(const Pfx__Burst *command, Pfx__Outcome *outcome) {
 
     if (!image || !image->quiet_text)
         return -EINVAL;
-    if ((result = begin(&clock, outcome)) < 0)
-        return result;
-    if ((result = pfx_patch_route(image, NULL)) == 0 &&
-        (result = let_run(&clock, SETTLE_NS, &settled)) == 0 &&
-        (result = pfx_patch_count(image)) == 0)
+    find_threads(&clock);
+    PfxDetour detour = { image->module, image, NULL, false };
+    if ((result = pfx_patch_detour(&detour)) < 0 ||
+        (result = let_run(&clock, SETTLE_NS, &settled)) < 0)
+        return end(result);
+    detour.is_counting = true;
+    if ((result = pfx_patch_detour(&detour)) == 0)
         result = let_run(&clock, command->cpu_ns, &outcome->cpu_ns);
     return end(result);
+}
+
+int pfx_run_probe(const Pfx__Probe *command, Pfx__Outcome *outcome) {
+    const PfxImage *image = pfx_image_find(command->image);
+    CpuClock clock;
+
+    if (!image)
+        return -EINVAL;
+    if (!(outcome->passes = calloc(image->escape_count + 1, sizeof(uint64_t))))
+        return -ENOMEM;
+    find_threads(&clock);
+    pfx_image_arm_escapes(image, true);
+    let_run(&clock, PROBE_NS, &outcome->cpu_ns);
+    pfx_image_arm_escapes(image, image->is_rescued);
+    for (; outcome->n_passes < image->escape_count; outcome->n_passes++) {
+        PfxEscape *loop = &image->escapes->loops[outcome->n_passes];
+        uint64_t passes = __atomic_exchange_n(&loop->passes, 0, __ATOMIC_RELAXED);
+
+        outcome->passes[outcome->n_passes] = loop->resume ? 0 : passes;
+    }
+    return 0;
 }
 
 static void add_work(const PfxImage *trial, Pfx__Slice *slice, int sign) {
@@ -127,7 +144,7 @@ static int run_slice(const CpuClock *clock, const PfxImage *version, const PfxIm
     int result = -ENOMEM;
 
     if (slice && (slice->units = calloc(PFX_MAX_UNITS, sizeof(uint64_t))) &&
-        (result = pfx_patch_route(version, trial)) == 0 &&
+        (result = pfx_patch_detour(&(PfxDetour){ trial->module, version, trial, false })) == 0 &&
         (result = let_run(clock, SETTLE_NS, &used)) == 0) {
         slice->n_units = trial->unit_count;
         add_work(trial, slice, -1);
@@ -148,15 +165,15 @@ int pfx_run_trial(const Pfx__Trial *command, Pfx__Outcome *outcome) {
     const PfxImage *baseline = pfx_image_find(command->baseline);
     size_t pairs = command->n_new_first;
     CpuClock clock;
-    int result;
+    int result = 0;
 
-    if (!image || (command->baseline && !baseline) || pairs > MAX_PAIRS)
+    if (!image || (command->baseline && (!baseline || baseline->module != image->module)) ||
+        pairs > MAX_PAIRS)
         return -EINVAL;
     if (!(outcome->old_slices = calloc(pairs + 1, sizeof(Pfx__Slice *))) ||
         !(outcome->new_slices = calloc(pairs + 1, sizeof(Pfx__Slice *))))
         return -ENOMEM;
-    if ((result = begin(&clock, outcome)) < 0)
-        return result;
+    find_threads(&clock);
     for (size_t i = 0; result == 0 && i < 2 * pairs; i++) {
         bool is_new = (i % 2 == 0) == !!command->new_first[i / 2];
 

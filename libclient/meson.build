@@ -4,7 +4,8 @@ install_headers('profix.h')
 client_link_flag = '-Wl,--push-state,--no-as-needed,-lprofixclient,--pop-state'
 
 libclient_build = {
-  'sources': [files('agent.c', 'api.c', 'image.c', 'log.c', 'measure.c', 'memory.c', 'patch.c',
+  'sources': [files('agent.c', 'api.c', 'commands.c', 'confinement.c', 'debuggers.c', 'image.c',
+                    'log.c', 'measure.c', 'memory.c', 'module.c', 'patch.c',
                     'arch' / host_machine.cpu_family() + '.c'), wire_sources],
   'include_directories': root,
   'dependencies': dependency('libprotobuf-c', static: true),

@@ -4,19 +4,32 @@
 
 #include "libclient/image.h"
 
+/* First of all, since a process that has dropped privileges may no longer open its own memory. */
+int pfx_patch_open(void);
+
+/* The agent holds this lock except while it waits, so that a fork sees no half-made change. */
+void pfx_patch_lock(void);
+void pfx_patch_unlock(void);
+
 int pfx_patch_learn(const PfxImage *image); /* Before any of its entries is used. */
-bool pfx_patch_knows(uintptr_t site);
+int pfx_patch_mark(uintptr_t site);         /* Gives it an aim of its own, and no jump. */
 
-/* A burst or a trial lies between these. The second goes back to the kept code. */
-int pfx_patch_begin(void);
-int pfx_patch_end(void);
+/* Sends calls to @image for good, or to the original code if it is NULL. */
+int pfx_patch_keep(PfxModule *module, const PfxImage *image);
 
-/* Sends calls to @image, or to the original code if it is NULL. With @trial, calls of that image's
- * units pass through its thunks first. */
-int pfx_patch_route(const PfxImage *image, const PfxImage *trial);
+/* Where calls go for a moment, in a burst or a slice of a trial. */
+typedef struct {
+    PfxModule *module;
+    const PfxImage *image; /* NULL for the original code. */
+    const PfxImage *trial; /* If set, calls of its units pass through its thunks first. */
+    bool is_counting;
+} PfxDetour;
 
-int pfx_patch_count(const PfxImage *image); /* Starts its counters, until pfx_patch_end(). */
-int pfx_patch_keep(const PfxImage *image);
+int pfx_patch_detour(const PfxDetour *detour);
+int pfx_patch_end_detour(void);
+
+/* A child has no agent to end its parent's detour, so this suspends the detour for each fork. */
+int pfx_patch_sleep(uint64_t ns);
 
 void pfx_patch_before_fork(void);
 void pfx_patch_after_fork(void);

@@ -38,6 +38,8 @@ typedef struct {
     PfxEscape loops[];
 } PfxEscapes;
 
+#define PFX_ESCAPES_BYTES(loops) (sizeof(PfxEscapes) + (loops) * sizeof(PfxEscape))
+
 /* A patchable entry on x86-64 is `test $imm32,%eax`, which one byte turns into `jmp rel32`. */
 #define PFX_X86_ENTRY "\xa9PFX1"
 #define PFX_X86_ENDBR "\xf3\x0f\x1e\xfa"

@@ -10,6 +10,9 @@
 
 enum { PFX_MAX_NAME = 255 }; /* Bytes in a program's name. */
 
+#define PFX_SWAP_NAMES "none", "counting", "optimised", "both" /* By Pfx__Swap. */
+#define PFX_FILTERED "it has a seccomp filter, which might kill it for patching itself"
+
 /* An empty path stands for none. One byte longer than an address, so that excess shows. */
 typedef struct {
     char own[sizeof(((struct sockaddr_un *)0)->sun_path) + 1]; /* Where our own profixd listens. */

@@ -6,7 +6,7 @@
 #include <protobuf-c/protobuf-c.h>
 #include <stddef.h>
 
-enum { PFX_PROTOCOL_VERSION = 1, PFX_WIRE_MAX_FDS = 200 };
+enum { PFX_PROTOCOL_VERSION = 2, PFX_WIRE_MAX_FDS = 200 };
 
 typedef struct {
     size_t count;

@@ -17,6 +17,16 @@ PfxFile *pfx_file_placeholder(const char *name) {
     return pfx_file_new(-1, name, NULL);
 }
 
+bool pfx_is_same_version(const struct stat *a, const struct stat *b) {
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino && a->st_size == b->st_size &&
+           memcmp(&a->st_mtim, &b->st_mtim, sizeof a->st_mtim) == 0 &&
+           memcmp(&a->st_ctim, &b->st_ctim, sizeof a->st_ctim) == 0;
+}
+
+bool pfx_file_is_same(const PfxFile *a, const PfxFile *b) {
+    return a == b || (a->fd >= 0 && pfx_is_same_version(&a->opened, &b->opened));
+}
+
 PfxFile *pfx_file_ref(PfxFile *file) {
     return g_atomic_rc_box_acquire(file);
 }
@@ -72,6 +82,7 @@ PfxBatch *pfx_batch_new(uid_t owner, const char *program, uint64_t period_ns) {
         .counts =
             g_hash_table_new_full(NULL, NULL, pfx_file_unref, (GDestroyNotify)g_hash_table_unref),
         .generations = g_array_new(FALSE, FALSE, sizeof(PfxGeneration)),
+        .log = g_array_new(FALSE, FALSE, sizeof(PfxLogEntry)),
         .notes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
     };
     return batch;
@@ -84,6 +95,9 @@ void pfx_batch_free(void *data) {
     g_hash_table_unref(batch->stacks);
     g_hash_table_unref(batch->counts);
     g_array_unref(batch->generations);
+    for (guint i = 0; i < batch->log->len; i++)
+        g_free(g_array_index(batch->log, PfxLogEntry, i).sentence);
+    g_array_unref(batch->log);
     g_hash_table_unref(batch->notes);
     g_free(batch);
 }
@@ -116,4 +130,10 @@ void pfx_batch_add_counts(PfxBatch *batch, PfxFile *file, const Pfx__FunctionCou
 
 void pfx_batch_note(PfxBatch *batch, const char *subject, const char *sentence) {
     g_hash_table_insert(batch->notes, g_strdup(subject), g_strdup(sentence));
+}
+
+void pfx_batch_log(PfxBatch *batch, int pid, const char *sentence) {
+    PfxLogEntry entry = { g_get_real_time() / G_USEC_PER_SEC, pid, g_strdup(sentence) };
+
+    g_array_append_val(batch->log, entry);
 }

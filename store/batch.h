@@ -18,6 +18,10 @@ PfxFile *pfx_file_ref(PfxFile *file);
 void pfx_file_unref(void *file);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PfxFile, pfx_file_unref)
 
+/* Whether both are one file, unchanged in between. */
+bool pfx_is_same_version(const struct stat *a, const struct stat *b);
+bool pfx_file_is_same(const PfxFile *a, const PfxFile *b);
+
 /* Stands in for code that has no file to read, such as "[vdso]". */
 PfxFile *pfx_file_placeholder(const char *name);
 
@@ -35,7 +39,7 @@ typedef struct {
     PfxStackFrame frames[]; /* Innermost first. */
 } PfxStack;
 
-typedef enum { PFX_INSTALLED, PFX_KEPT, PFX_REVERTED } PfxGenerationState;
+typedef enum { PFX_INSTALLED, PFX_KEPT, PFX_REVERTED, PFX_QUARANTINED } PfxGenerationState;
 
 typedef struct {
     int64_t id, time;
@@ -47,6 +51,12 @@ typedef struct {
 } PfxGeneration;
 
 typedef struct {
+    int64_t time;
+    int pid; /* 0 for all processes. */
+    char *sentence;
+} PfxLogEntry;
+
+typedef struct {
     uid_t owner;
     char *program;
     int64_t time;
@@ -54,7 +64,7 @@ typedef struct {
     uint64_t period_ns, lost, bursts, burst_ns;
     GHashTable *stacks; /* A set of PfxStack. */
     GHashTable *counts; /* From a PfxFile to a table from function id to Pfx__FunctionCounts. */
-    GArray *generations;
+    GArray *generations, *log;
     GHashTable *notes; /* From a skipped function, or "" for the JIT as a whole, to a sentence. */
 } PfxBatch;
 
@@ -66,3 +76,4 @@ void pfx_batch_add_stack(PfxBatch *batch, const PfxStackFrame *frames, size_t de
                          uint64_t count);
 void pfx_batch_add_counts(PfxBatch *batch, PfxFile *file, const Pfx__FunctionCounts *counts);
 void pfx_batch_note(PfxBatch *batch, const char *subject, const char *sentence);
+void pfx_batch_log(PfxBatch *batch, int pid, const char *sentence);

@@ -38,6 +38,20 @@ static const char *const migrations[] = {
     "CREATE TABLE notes(program INTEGER NOT NULL REFERENCES programs, subject TEXT NOT NULL,"
     "  sentence TEXT NOT NULL, time INTEGER NOT NULL, PRIMARY KEY(program, subject)) WITHOUT "
     "ROWID;",
+
+    "CREATE TABLE debug_files(owner INTEGER NOT NULL, digest TEXT NOT NULL,"
+    "  debug_digest TEXT NOT NULL, PRIMARY KEY(owner, digest)) WITHOUT ROWID;"
+    /* The data is a KeptCode message. Names are of the program that last used the binary. */
+    "CREATE TABLE kept_code(owner INTEGER NOT NULL, digest TEXT NOT NULL, cpu TEXT NOT NULL,"
+    "  name TEXT NOT NULL, used INTEGER NOT NULL, data BLOB NOT NULL, UNIQUE(owner, digest, cpu));"
+    "CREATE TABLE quarantines(owner INTEGER NOT NULL, digest TEXT NOT NULL, name TEXT NOT NULL,"
+    "  PRIMARY KEY(owner, digest)) WITHOUT ROWID;"
+    /* An empty name is all of the owner's programs or, for root, everyone's. */
+    "CREATE TABLE switched_off(owner INTEGER NOT NULL, name TEXT NOT NULL,"
+    "  PRIMARY KEY(owner, name)) WITHOUT ROWID;"
+    "CREATE TABLE log(id INTEGER PRIMARY KEY, program INTEGER NOT NULL REFERENCES programs,"
+    "  time INTEGER NOT NULL, pid INTEGER NOT NULL, sentence TEXT NOT NULL);"
+    "CREATE INDEX log_by_program ON log(program);",
 };
 
 static bool check(PfxStore *store, int status) {

@@ -29,7 +29,11 @@ Pfx__FunctionCounts *pfx_sql_counts(PfxStore *store, sqlite3_stmt *statement, in
 void pfx_sql_begin(PfxStore *store, bool writing);
 bool pfx_sql_commit(PfxStore *store, GError **error);
 
-/* files.c: copies of binaries, named by content. */
+int64_t pfx_store_find_program(PfxStore *store, const PfxProgramQuery *query);
+bool pfx_store_is_off(PfxStore *store, int64_t program);
+
+/* files.c: copies of binaries, named by content. The first gives the digest, or NULL for a file
+ * that cannot be kept; the second gives the binary's id. */
+const char *pfx_store_keep_copy(PfxStore *store, const PfxFile *file);
 int64_t pfx_store_keep_file(PfxStore *store, uid_t owner, const PfxFile *file);
 char *pfx_store_file_path(const PfxStore *store, const char *digest);
-const char *pfx_store_known_digest(const PfxStore *store, const PfxFile *file);

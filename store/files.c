@@ -18,7 +18,7 @@ static char *identity_of(const struct stat *status) {
                            (intmax_t)status->st_ctim.tv_sec, status->st_ctim.tv_nsec);
 }
 
-const char *pfx_store_known_digest(const PfxStore *store, const PfxFile *file) {
+static const char *known_digest(const PfxStore *store, const PfxFile *file) {
     g_autofree char *identity = identity_of(&file->opened);
 
     return g_hash_table_lookup(store->digests, identity);
@@ -74,17 +74,32 @@ static const char *copy_file(PfxStore *store, const PfxFile *file) {
     if (g_hash_table_size(store->digests) >= MAX_KNOWN_DIGESTS)
         g_hash_table_remove_all(store->digests);
     g_hash_table_insert(store->digests, identity_of(&file->opened), g_steal_pointer(&digest));
-    return pfx_store_known_digest(store, file);
+    return known_digest(store, file);
+}
+
+const char *pfx_store_keep_copy(PfxStore *store, const PfxFile *file) {
+    if (file->fd < 0 || file->opened.st_size > MAX_BINARY_BYTES)
+        return NULL;
+    const char *digest = known_digest(store, file);
+
+    return digest && has_copy(store, digest) ? digest : copy_file(store, file);
+}
+
+bool pfx_store_add_debug_file(PfxStore *store, uid_t owner, const PfxFile *binary,
+                              const PfxFile *debug_file, GError **error) {
+    pfx_sql_begin(store, true);
+    g_autofree char *digest = g_strdup(pfx_store_keep_copy(store, binary));
+    const char *debug_digest = pfx_store_keep_copy(store, debug_file);
+
+    if (digest && debug_digest)
+        PFX_SQL_RUN(store, "REPLACE INTO debug_files VALUES(?, ?, ?)", "iss", (int64_t)owner,
+                    digest, debug_digest);
+    return pfx_sql_commit(store, error);
 }
 
 int64_t pfx_store_keep_file(PfxStore *store, uid_t owner, const PfxFile *file) {
     int64_t origin = file->origin ? pfx_store_keep_file(store, owner, file->origin) : 0;
-    const char *digest = NULL;
-
-    if (file->fd >= 0 && file->opened.st_size <= MAX_BINARY_BYTES &&
-        (!(digest = pfx_store_known_digest(store, file)) || !has_copy(store, digest)))
-        digest = copy_file(store, file);
-
+    const char *digest = pfx_store_keep_copy(store, file);
     g_autofree char *placeholder = g_strconcat(":", file->name, NULL);
     return PFX_SQL_RUN(
         store,

@@ -4,13 +4,13 @@
 #include <errno.h>
 #include <fcntl.h>
 
-enum { GENERATIONS_SHOWN = 20 };
+enum { GENERATIONS_SHOWN = 20, LOG_LINES_SHOWN = 100 };
 
 static int64_t owner_filter(const PfxProgramQuery *query) {
     return query->owner == PFX_ANY_OWNER ? -1 : (int64_t)query->owner;
 }
 
-static int64_t find_program(PfxStore *store, const PfxProgramQuery *query) {
+int64_t pfx_store_find_program(PfxStore *store, const PfxProgramQuery *query) {
     sqlite3_stmt *matches =
         pfx_sql(store,
                 "SELECT id, owner = ?3, count(*) OVER () FROM programs"
@@ -69,7 +69,7 @@ static json_t *program_status(PfxStore *store, int64_t program) {
     json_t *jit = only_row_as_json(
         store, pfx_sql(store,
                        "SELECT count(*) installed, count(*) FILTER (WHERE state = 'kept') kept,"
-                       " count(*) FILTER (WHERE state = 'reverted') reverted,"
+                       " count(*) FILTER (WHERE state IN ('reverted', 'quarantined')) reverted,"
                        " (SELECT sentence FROM notes WHERE program = ?1 AND subject = '') reason"
                        " FROM generations WHERE program = ?1",
                        "i", program));
@@ -88,6 +88,13 @@ static json_t *program_status(PfxStore *store, int64_t program) {
                                     "SELECT subject function, sentence reason FROM notes"
                                     " WHERE program = ? AND subject != ''",
                                     "i", program)));
+    json_object_set_new(
+        jit, "log",
+        rows_as_json(store, pfx_sql(store,
+                                    "SELECT time, nullif(pid, 0) pid, sentence message FROM log"
+                                    " WHERE program = ? ORDER BY id DESC LIMIT ?",
+                                    "ii", program, (int64_t)LOG_LINES_SHOWN)));
+    json_object_set_new(jit, "off", json_boolean(pfx_store_is_off(store, program)));
     json_object_set_new(status, "jit", jit);
     return status;
 }
@@ -97,7 +104,8 @@ json_t *pfx_store_status(PfxStore *store, const PfxProgramQuery *query, GError *
 
     pfx_sql_begin(store, false);
     if (*query->name) {
-        json_array_append_new(programs, program_status(store, find_program(store, query)));
+        json_array_append_new(programs,
+                              program_status(store, pfx_store_find_program(store, query)));
     } else {
         sqlite3_stmt *all =
             pfx_sql(store, "SELECT id FROM programs WHERE ? IN (owner, -1) ORDER BY name, owner",
@@ -132,19 +140,23 @@ static int open_copy(PfxStore *store, const char *digest) {
 }
 
 /* Originals come before generated code, so that each origin is known in time. */
-static void load_binaries(Loader *loader, const char *only_digest, PfxFds *files) {
+static void load_binaries(Loader *loader, int64_t only, PfxFds *files) {
     PfxStore *store = loader->store;
+    g_autoptr(GPtrArray) debug_digests = g_ptr_array_new_with_free_func(g_free);
+    size_t debug_files = 0;
     sqlite3_stmt *rows = pfx_sql(
         store,
-        "SELECT b.id, b.digest, b.name, b.origin FROM binaries b LEFT JOIN"
+        "SELECT b.id, b.digest, b.name, b.origin, d.debug_digest"
+        " FROM binaries b LEFT JOIN debug_files d USING(owner, digest) LEFT JOIN"
         " (SELECT k.binary, sum(s.count * w.period_ns) time FROM " SAMPLES_IN_PERIOD " GROUP BY 1)"
-        " ON binary = b.id WHERE (?3 IS NULL OR b.digest = ?3 OR b.origin) AND b.id IN"
-        " (SELECT u.binary FROM windows w JOIN window_binaries u ON u.window = w.id "
-        "WHERE " IN_PERIOD ")"
+        " ON binary = b.id WHERE b.id = ?3 OR (?3 IN (0, b.origin) AND b.id IN"
+        " (SELECT u.binary FROM windows w JOIN window_binaries u ON u.window = w.id"
+        " WHERE " IN_PERIOD "))"
         " ORDER BY b.origin != 0, time DESC, b.id",
-        "iis", loader->program, loader->since, only_digest);
+        "iii", loader->program, loader->since, only);
 
-    while (!store->failure && files->count < PFX_WIRE_MAX_FDS && pfx_sql_row(store, rows)) {
+    while (!store->failure && files->count + debug_files + 2 <= PFX_WIRE_MAX_FDS &&
+           pfx_sql_row(store, rows)) {
         int64_t origin = sqlite3_column_int64(rows, 3);
         uint32_t origin_index =
             GPOINTER_TO_UINT(g_hash_table_lookup(loader->index_of, GSIZE_TO_POINTER(origin)));
@@ -161,6 +173,17 @@ static void load_binaries(Loader *loader, const char *only_digest, PfxFds *files
         PFX_APPEND(loader->job, evidence, evidence);
         g_hash_table_insert(loader->index_of, GSIZE_TO_POINTER(sqlite3_column_int64(rows, 0)),
                             GUINT_TO_POINTER(loader->job->n_evidence));
+        g_ptr_array_add(debug_digests, g_strdup(pfx_sql_text(rows, 4)));
+        debug_files += *pfx_sql_text(rows, 4) != '\0';
+    }
+    for (guint i = 0; !store->failure && i < debug_digests->len; i++) {
+        const char *digest = debug_digests->pdata[i];
+        int fd = *digest ? open_copy(store, digest) : -1;
+
+        if (fd >= 0) {
+            files->fds[files->count++] = fd;
+            loader->job->evidence[i]->debug_file = files->count;
+        }
     }
 }
 
@@ -215,11 +238,9 @@ static void load_counts(const Loader *loader) {
 bool pfx_store_load(PfxStore *store, const PfxProgramQuery *query, int64_t since,
                     const PfxFile *only, Pfx__Job *job, PfxFds *files, GError **error) {
     g_autoptr(GHashTable) index_of = g_hash_table_new(NULL, NULL);
-    const char *only_digest = only ? pfx_store_known_digest(store, only) : NULL;
-
-    pfx_sql_begin(store, false);
-    Loader loader = { store, find_program(store, query), since, job, index_of };
-    load_binaries(&loader, only && !only_digest ? "" : only_digest, files);
+    pfx_sql_begin(store, only != NULL);
+    Loader loader = { store, pfx_store_find_program(store, query), since, job, index_of };
+    load_binaries(&loader, only ? pfx_store_keep_file(store, query->owner, only) : 0, files);
     load_samples(&loader);
     if (job->task_case != PFX__JOB__TASK_QUERY || job->query->kind == PFX__QUERY__KIND__PROFDATA)
         load_counts(&loader);

@@ -95,9 +95,10 @@ static void write_window(Writer *writer) {
 }
 
 static void write_jit_history(const Writer *writer) {
-    static const char *const states[] = {
-        [PFX_INSTALLED] = "installed", [PFX_KEPT] = "kept", [PFX_REVERTED] = "reverted"
-    };
+    static const char *const states[] = { [PFX_INSTALLED] = "installed",
+                                          [PFX_KEPT] = "kept",
+                                          [PFX_REVERTED] = "reverted",
+                                          [PFX_QUARANTINED] = "quarantined" };
     const PfxBatch *batch = writer->batch;
     GHashTableIter notes;
     char *subject, *sentence;
@@ -110,6 +111,12 @@ static void write_jit_history(const Writer *writer) {
                     (int64_t)it->functions, it->compile_seconds, states[it->state], it->cost,
                     it->cost_error);
     }
+    for (guint i = 0; i < batch->log->len; i++) {
+        const PfxLogEntry *it = &g_array_index(batch->log, PfxLogEntry, i);
+
+        PFX_SQL_RUN(writer->store, "INSERT INTO log VALUES(NULL, ?, ?, ?, ?)", "iiis",
+                    writer->program, it->time, (int64_t)it->pid, it->sentence);
+    }
     g_hash_table_iter_init(&notes, batch->notes);
     while (g_hash_table_iter_next(&notes, (void **)&subject, (void **)&sentence))
         PFX_SQL_RUN(writer->store, "REPLACE INTO notes VALUES(?, ?, ?, ?)", "issi", writer->program,
@@ -121,11 +128,11 @@ bool pfx_store_add(PfxStore *store, const PfxBatch *batch, GError **error) {
     Writer writer = { store, batch, binary_ids, 0, 0 };
 
     pfx_sql_begin(store, true);
-    writer.program =
-        PFX_SQL_RUN(store,
-                    "INSERT INTO programs(owner, name, sampler) VALUES(?, ?, ?)"
-                    " ON CONFLICT DO UPDATE SET sampler = excluded.sampler RETURNING id",
-                    "iss", (int64_t)batch->owner, batch->program, batch->sampler);
+    writer.program = PFX_SQL_RUN(
+        store,
+        "INSERT INTO programs(owner, name, sampler) VALUES(?, ?, ?)"
+        " ON CONFLICT DO UPDATE SET sampler = iif(?3 = 'none', sampler, ?3) RETURNING id",
+        "iss", (int64_t)batch->owner, batch->program, batch->sampler);
     write_window(&writer);
     write_jit_history(&writer);
     return pfx_sql_commit(store, error);
@@ -139,7 +146,10 @@ static void delete_unused_files(PfxStore *store) {
     for (const char *digest; dir && (digest = g_dir_read_name(dir));) {
         g_autofree char *file = pfx_store_file_path(store, digest);
 
-        if (!PFX_SQL_RUN(store, "SELECT 1 FROM binaries WHERE digest = ?", "s", digest) &&
+        if (!PFX_SQL_RUN(store,
+                         "SELECT 1 FROM binaries WHERE digest = ?1"
+                         " UNION SELECT 1 FROM debug_files WHERE debug_digest = ?1",
+                         "s", digest) &&
             !store->failure)
             g_unlink(file);
     }
@@ -153,12 +163,18 @@ bool pfx_store_expire(PfxStore *store, GError **error) {
                 (int64_t)PFX_RETENTION_SECONDS);
     PFX_SQL_RUN(store, "DELETE FROM generations WHERE time < " OLDEST_KEPT("generations"), "i",
                 (int64_t)PFX_RETENTION_SECONDS);
+    PFX_SQL_RUN(store, "DELETE FROM log WHERE time < " OLDEST_KEPT("log"), "i",
+                (int64_t)PFX_RETENTION_SECONDS);
+    PFX_SQL_RUN(store, "DELETE FROM kept_code WHERE used < unixepoch() - ?", "i",
+                (int64_t)PFX_CACHE_SECONDS);
     if (PFX_SQL_RUN(store,
                     "DELETE FROM windows WHERE start < " OLDEST_KEPT("windows") " RETURNING 1", "i",
                     (int64_t)PFX_RETENTION_SECONDS)) {
         PFX_SQL_RUN(store, "DELETE FROM stacks WHERE id NOT IN (SELECT stack FROM samples)", "");
         PFX_SQL_RUN(
             store, "DELETE FROM binaries WHERE id NOT IN (SELECT binary FROM window_binaries)", "");
+        PFX_SQL_RUN(
+            store, "DELETE FROM debug_files WHERE digest NOT IN (SELECT digest FROM binaries)", "");
     }
     if (!pfx_sql_commit(store, error))
         return false;

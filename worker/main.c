@@ -21,8 +21,15 @@ static void fail(const char *reason) {
     finish(&result);
 }
 
+static bool has_its_files(const Pfx__Job *job, const PfxFds *files) {
+    for (size_t i = 0; i < job->n_evidence; i++)
+        if (job->evidence[i]->debug_file > files->count)
+            return false;
+    return files->count >= job->n_evidence + (job->task_case == PFX__JOB__TASK_INSPECT);
+}
+
 static bool run(const Pfx__Job *job, const PfxFds *files, Pfx__Result *result, GError **error) {
-    if (files->count != job->n_evidence + (job->task_case == PFX__JOB__TASK_INSPECT))
+    if (!has_its_files(job, files))
         return pfx_fail(error, "the worker's job came without its files");
     switch (job->task_case) {
     case PFX__JOB__TASK_INSPECT:

@@ -86,6 +86,30 @@ static void add_rows(const Pfx__Job *job, size_t index, int file, GHashTable *ro
     }
 }
 
+static double sampled_ns(const Pfx__Evidence *evidence) {
+    double total = 0;
+
+    for (size_t i = 0; i < evidence->n_cpu_ns; i++)
+        total += (double)evidence->cpu_ns[i];
+    return total;
+}
+
+/* Of the time in binaries that were built with the plugin, the part in generated code. */
+static double swapped_share(const Pfx__Job *job, const int *files) {
+    double swapped = 0, original = 0;
+
+    for (size_t i = 0; i < job->n_evidence; i++) {
+        g_autoptr(PfxBinary) binary =
+            job->evidence[i]->origin ? NULL : pfx_binary_open(files[i], NULL);
+
+        if (job->evidence[i]->origin)
+            swapped += sampled_ns(job->evidence[i]);
+        else if (binary && pfx_has_records(binary))
+            original += sampled_ns(job->evidence[i]);
+    }
+    return swapped / MAX(swapped + original, 1);
+}
+
 bool pfx_job_top(const Pfx__Job *job, const int *files, Pfx__Result *result, GError **error) {
     g_autoptr(GHashTable) row_by_name =
         g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
@@ -107,7 +131,8 @@ bool pfx_job_top(const Pfx__Job *job, const int *files, Pfx__Result *result, GEr
                                         (double)row->cpu_ns / (double)total, "cpu_seconds",
                                         (double)row->cpu_ns / PFX_NS_PER_S));
     }
-    pfx_result_set_json(result, json_pack("{s:f,s:o}", "cpu_seconds", (double)total / PFX_NS_PER_S,
-                                          "functions", functions));
+    pfx_result_set_json(result, json_pack("{s:f,s:f,s:o}", "cpu_seconds",
+                                          (double)total / PFX_NS_PER_S, "swapped_share",
+                                          swapped_share(job, files), "functions", functions));
     return true;
 }

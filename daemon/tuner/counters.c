@@ -83,7 +83,7 @@ static Pfx__FunctionCounts *counts_of(const Pfx__CountedFunction *counted, const
 }
 
 void pfx_counter_reader_collect(PfxCounterReader *reader, uint64_t burst_ns, PfxBatch *batch,
-                                PfxFile *executable) {
+                                PfxFile *binary, GHashTable *running) {
     const Pfx__Object *object = reader->object;
     g_autofree PfxCounters *now = g_malloc(object->counters_size);
     g_autoptr(GPtrArray) functions = g_ptr_array_new_with_free_func(pfx_message_free);
@@ -100,8 +100,12 @@ void pfx_counter_reader_collect(PfxCounterReader *reader, uint64_t burst_ns, Pfx
             add_value(reader, (Pfx__FunctionCounts **)functions->pdata, now->values[i].key, count);
     }
     for (guint i = 0; i < functions->len; i++) {
-        ((Pfx__FunctionCounts *)functions->pdata[i])->exposure_ns = burst_ns;
-        pfx_batch_add_counts(batch, executable, functions->pdata[i]);
+        Pfx__FunctionCounts *counts = functions->pdata[i];
+
+        counts->exposure_ns = burst_ns;
+        pfx_batch_add_counts(batch, binary, counts);
+        if (counts->n_counts > 0)
+            g_hash_table_add(running, g_memdup2(&counts->function, sizeof counts->function));
     }
     batch->bursts++;
     batch->burst_ns += burst_ns;

@@ -12,5 +12,6 @@ void pfx_counter_reader_free(PfxCounterReader *reader);
 /* Whether the layout that a worker gave for the counters makes sense. */
 bool pfx_counter_layout_is_valid(const Pfx__Object *object);
 
+/* Adds the ids of the functions that ran to the set @running. */
 void pfx_counter_reader_collect(PfxCounterReader *reader, uint64_t burst_ns, PfxBatch *batch,
-                                PfxFile *executable);
+                                PfxFile *binary, GHashTable *running);

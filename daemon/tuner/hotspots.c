@@ -93,6 +93,13 @@ void pfx_hotspots_claim(PfxHotspots *hotspots, PfxPurpose purpose, Pfx__Compile 
     }
 }
 
+void pfx_hotspots_claim_one(PfxHotspots *hotspots, PfxPurpose purpose, uint64_t offset) {
+    Function *function = pfx_range_at(hotspots->functions, offset);
+
+    if (function)
+        function->claimed[purpose] = true;
+}
+
 void pfx_hotspots_release(PfxHotspots *hotspots, PfxPurpose purpose) {
     for (guint i = 0; i < hotspots->functions->len; i++)
         g_array_index(hotspots->functions, Function, i).claimed[purpose] = false;

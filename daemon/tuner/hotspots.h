@@ -1,4 +1,4 @@
-/* Each function's share of a process's CPU time, smoothed exponentially. */
+/* Each function's share of a binary's CPU time, smoothed exponentially. */
 #pragma once
 
 #include "common/common.h"
@@ -10,7 +10,7 @@ typedef struct PfxHotspots PfxHotspots;
 PfxHotspots *pfx_hotspots_new(Pfx__Symbol *const *symbols, size_t count);
 void pfx_hotspots_free(PfxHotspots *hotspots);
 
-/* @offset is in the executable's file, or UINT64_MAX for a sample elsewhere. */
+/* @offset is in the binary's file, or UINT64_MAX for a sample in code generated from it. */
 void pfx_hotspots_add(PfxHotspots *hotspots, uint64_t offset, uint64_t cpu_ns);
 
 /* Folds in the samples since the last call. Old ones fade with the CPU time that follows, not with
@@ -22,4 +22,5 @@ double pfx_hotspots_unclaimed(const PfxHotspots *hotspots, PfxPurpose purpose);
 
 /* Claims the hot functions, and lists their offsets in @request. */
 void pfx_hotspots_claim(PfxHotspots *hotspots, PfxPurpose purpose, Pfx__Compile *request);
+void pfx_hotspots_claim_one(PfxHotspots *hotspots, PfxPurpose purpose, uint64_t offset);
 void pfx_hotspots_release(PfxHotspots *hotspots, PfxPurpose purpose);

@@ -4,9 +4,9 @@
 
 #include <math.h>
 
-/* We look after every round, so the bar is higher than one test's. With these, identical code
- * passes in about 2% of trials. */
-enum { MIN_ROUNDS = 2, MAX_ROUNDS = 16, MIN_PAIRS = 30 };
+/* We look after every round's worth of pairs, so the bar is higher than one test's. With these,
+ * identical code passes in about 2% of trials. */
+enum { MIN_ROUNDS = 2, MAX_ROUNDS = 16 };
 static const double STANDARD_ERRORS = 2.7, MIN_GAIN = 0.005;
 
 enum { OLD, NEW, VERSIONS };
@@ -19,7 +19,7 @@ typedef struct {
 
 struct PfxTrial {
     GArray *pairs;
-    int rounds;
+    unsigned rounds;
 };
 
 PfxTrial *pfx_trial_new(void) {
@@ -71,7 +71,7 @@ static bool estimate(const GArray *pairs, double *log_cost, double *error) {
             cpu[version] += g_array_index(pairs, Pair, i).cpu[version];
             work[version] += work_of(&g_array_index(pairs, Pair, i), version, weights);
         }
-    if (pairs->len < MIN_PAIRS || cpu[OLD] * cpu[NEW] * work[OLD] * work[NEW] <= 0)
+    if (cpu[OLD] * cpu[NEW] * work[OLD] * work[NEW] <= 0)
         return false;
     for (guint i = 0; i < pairs->len; i++) {
         const Pair *pair = &g_array_index(pairs, Pair, i);
@@ -97,12 +97,12 @@ PfxVerdict pfx_trial_add(PfxTrial *trial, const Pfx__Outcome *round, double *cos
         add_slice(&pair, NEW, round->new_slices[i]);
         g_array_append_val(trial->pairs, pair);
     }
-    bool is_last = ++trial->rounds >= MAX_ROUNDS;
-
     *cost = *cost_error = 0;
+    if (trial->pairs->len / PFX_PAIRS_PER_ROUND == trial->rounds) /* It was cut short. */
+        return PFX_UNDECIDED;
+    bool is_last = ++trial->rounds >= MAX_ROUNDS;
     if (!estimate(trial->pairs, &log_cost, &error))
-        return is_last || trial->pairs->len >= MIN_ROUNDS * PFX_PAIRS_PER_ROUND ? PFX_NO_WORK_SEEN
-                                                                                : PFX_UNDECIDED;
+        return trial->rounds >= MIN_ROUNDS ? PFX_NO_WORK_SEEN : PFX_UNDECIDED;
     *cost = exp(log_cost);
     *cost_error = *cost * error;
     if (trial->rounds >= MIN_ROUNDS && log_cost < -MAX(STANDARD_ERRORS * error, MIN_GAIN))

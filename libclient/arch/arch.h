@@ -8,11 +8,13 @@
 extern const uintptr_t pfx_arch_reach;    /* Of a direct jump, in bytes. */
 extern const size_t pfx_arch_entry_bytes; /* What pfx_arch_find_site() may read. */
 extern const int pfx_arch_patch_steps;
+extern const int pfx_arch_aiming_step; /* By itself, it changes nothing that runs. */
 
 /* Where the plugin would have put the patchable instruction of this function. */
 uintptr_t pfx_arch_find_site(const uint8_t *function);
 bool pfx_arch_is_untouched(uintptr_t site);
 uintptr_t pfx_arch_after_site(uintptr_t site);
+uintptr_t pfx_arch_aim(uintptr_t site); /* Where it jumps, or last did. */
 
 typedef struct {
     uintptr_t address;

@@ -11,7 +11,7 @@ enum { DISARM, AIM, ARM, STEPS };
 
 const uintptr_t pfx_arch_reach = (uintptr_t)1 << 31;
 const size_t pfx_arch_entry_bytes = SITE_BYTES + 1;
-const int pfx_arch_patch_steps = STEPS;
+const int pfx_arch_patch_steps = STEPS, pfx_arch_aiming_step = AIM;
 
 uintptr_t pfx_arch_find_site(const uint8_t *function) {
     return (uintptr_t)function +
@@ -26,11 +26,18 @@ uintptr_t pfx_arch_after_site(uintptr_t site) {
     return site + SITE_BYTES;
 }
 
+uintptr_t pfx_arch_aim(uintptr_t site) {
+    int32_t displacement;
+
+    memcpy(&displacement, (const uint8_t *)site + 1, sizeof displacement);
+    return pfx_arch_after_site(site) + displacement;
+}
+
 /* Any other opcode is a debugger's breakpoint, and no step touches it. */
 PfxWrite pfx_arch_patch_step(int step, uintptr_t site, uintptr_t target) {
     const uint8_t *code = (const uint8_t *)site;
     int32_t displacement = (int32_t)(target - pfx_arch_after_site(site));
-    bool is_aimed = target && memcmp(code + 1, &displacement, sizeof displacement) == 0;
+    bool is_aimed = target && pfx_arch_aim(site) == target;
     PfxWrite write = { site, { 0 }, 0 };
 
     if (step == DISARM && code[0] == JUMP && !is_aimed) {

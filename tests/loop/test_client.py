@@ -10,10 +10,12 @@ def test_the_library_exports_its_version_script_and_needs_only_libc(profix):
     symbols = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
     script = (ROOT / "libclient/profixclient.map").read_text()
     header = (profix.prefix / "include/profix.h").read_text()
-    exported = set(re.findall(r" T (\w+)", symbols))
+    exported = set(re.findall(r" [TD] (\w+)", symbols))
+    for_debuggers = {"__jit_debug_descriptor", "__jit_debug_register_code"}
 
-    assert exported == set(re.findall(r"(profix_\w+);", script))
-    assert exported == set(re.findall(r"^(?:int|void) (profix_\w+)\(", header, re.MULTILINE))
+    assert exported == set(re.findall(r"(\w+);", script))
+    declared = set(re.findall(r"^(?:int|void) (profix_\w+)\(", header, re.MULTILINE))
+    assert exported == declared | for_debuggers
     dynamic = subprocess.check_output(["readelf", "-d", library], text=True)
     assert re.findall(r"NEEDED.*\[(.*)\]", dynamic) == ["libc.so.6"]
 

@@ -1,0 +1,54 @@
+#include "daemon/tuner/code.h"
+
+#include "daemon/tuner/counters.h"
+
+PfxCode *pfx_code_new(Pfx__Object *object, PfxFile *binary, double compile_seconds) {
+    if (!object || !pfx_counter_layout_is_valid(object)) {
+        pfx_message_free(object);
+        return NULL;
+    }
+    PfxCode *code = g_rc_box_new(PfxCode);
+    int elf = pfx_memfd_sealed("profix-object", object->elf.data, object->elf.len);
+
+    *code = (PfxCode){ ((uint64_t)g_random_int() << 31 ^ g_random_int()) | 1, object,
+                       pfx_file_new(elf, "[generated]", binary), compile_seconds };
+    return code;
+}
+
+static void clear_code(void *data) {
+    PfxCode *code = data;
+
+    pfx_message_free(code->object);
+    pfx_file_unref(code->elf);
+}
+
+void pfx_code_unref(void *code) {
+    if (code)
+        g_rc_box_release_full(code, clear_code);
+}
+
+PfxCode *pfx_code_of_result(Pfx__Result *result, PfxFile *binary, GError **error) {
+    PfxCode *code = *result->error ? NULL
+                                   : pfx_code_new(g_steal_pointer(&result->object), binary,
+                                                  result->cpu_seconds);
+
+    if (!code)
+        pfx_fail(error, "%s", *result->error ? result->error : "the worker's code is malformed");
+    return code;
+}
+
+bool pfx_code_is_counting(const PfxCode *code) {
+    return code->object->n_counted > 0;
+}
+
+uint64_t pfx_code_id(const PfxCode *code) {
+    return code ? code->id : 0;
+}
+
+PfxGeneration pfx_generation_of(const PfxCode *code) {
+    return (PfxGeneration){ .id = (int64_t)code->id,
+                            .time = g_get_real_time() / G_USEC_PER_SEC,
+                            .functions = code->object->functions,
+                            .compile_seconds = code->compile_seconds,
+                            .state = PFX_INSTALLED };
+}
