@@ -75,6 +75,14 @@ static bool is_for_living_private_daemon(const Pfx__Envelope *request, PfxAnswer
     return false;
 }
 
+/* Both daemons read the store, but only one that is told acts at once. */
+static void tell_living_private_daemon(const Pfx__Envelope *request) {
+    g_autofree char *path = pfx_private_socket();
+    g_auto(PfxAnswer) answer = { 0 };
+
+    exchange(pfx_socket_connect(path), request, &answer);
+}
+
 bool pfx_ask(Pfx__Envelope__BodyCase kind, void *request, PfxAnswer *answer, GError **error) {
     Pfx__Envelope envelope = PFX__ENVELOPE__INIT;
     PfxSocketPaths paths = pfx_socket_paths();
@@ -92,6 +100,8 @@ bool pfx_ask(Pfx__Envelope__BodyCase kind, void *request, PfxAnswer *answer, GEr
         return pfx_fail_errno(error, -result, "cannot talk to the daemon at %s", paths.own);
     if (result < 0 && !ask_private_daemon(&envelope, answer, error))
         return false;
+    if (result == 0 && kind == PFX__ENVELOPE__BODY_STEER)
+        tell_living_private_daemon(&envelope);
 
     const Pfx__Reply *reply =
         answer->envelope->body_case == PFX__ENVELOPE__BODY_REPLY ? answer->envelope->reply : NULL;

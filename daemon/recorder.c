@@ -24,10 +24,6 @@ typedef struct {
     GError *failure;
 } Task;
 
-static bool write_batch(PfxStore *store, void *batch, GError **error) {
-    return pfx_store_add(store, batch, error);
-}
-
 static void run_task(void *data, void *user_data) {
     PfxRecorder *recorder = user_data;
     Task *task = data;
@@ -41,10 +37,7 @@ static void finish_tasks(uv_async_t *wake) {
     PfxRecorder *recorder = wake->data;
 
     for (Task *task; (task = g_async_queue_try_pop(recorder->finished));) {
-        if (task->work == write_batch) {
-            g_free(recorder->write_failure);
-            recorder->write_failure = task->failure ? g_strdup(task->failure->message) : NULL;
-        }
+
         task->done(task->data, task->failure);
         g_clear_error(&task->failure);
         g_free(task);
@@ -62,19 +55,38 @@ static bool expire(PfxStore *store, void *unused, GError **error) {
     return pfx_store_expire(store, error);
 }
 
-static void on_written(void *batch, const GError *failure) {
-    if (failure) {
-        g_autofree char *message = pfx_printable(failure->message);
+static void complain(void *unused, const GError *failure) {
+    g_autofree char *message = failure ? pfx_printable(failure->message) : NULL;
 
+    if (message)
         g_printerr("profixd: cannot write to the store: %s\n", message);
-    }
-    if (batch)
-        pfx_batch_free(batch);
+}
+
+typedef struct {
+    PfxRecorder *recorder;
+    PfxBatch *batch;
+} Write;
+
+/* It complains here, as the last writes end after the loop has. */
+static bool write_batch(PfxStore *store, void *data, GError **error) {
+    g_autoptr(PfxBatch) batch = ((Write *)data)->batch;
+    bool ok = pfx_store_add(store, batch, error);
+
+    complain(NULL, *error);
+    return ok;
+}
+
+static void on_written(void *data, const GError *failure) {
+    g_autofree Write *write = data;
+
+    g_free(write->recorder->write_failure);
+    write->recorder->write_failure = failure ? g_strdup(failure->message) : NULL;
 }
 
 void pfx_recorder_flush(PfxRecorder *recorder) {
     for (PfxBatch *batch; (batch = g_queue_pop_head(&recorder->oldest_first));)
-        submit(recorder, write_batch, on_written, batch);
+        submit(recorder, write_batch, on_written,
+               g_memdup2(&(Write){ recorder, batch }, sizeof(Write)));
     g_hash_table_remove_all(recorder->batches);
 }
 
@@ -102,7 +114,7 @@ static void on_flush_timer(uv_timer_t *timer) {
 }
 
 static void on_expiry_timer(uv_timer_t *timer) {
-    submit(timer->data, expire, on_written, NULL);
+    submit(timer->data, expire, complain, NULL);
 }
 
 PfxRecorder *pfx_recorder_new(const char *state_dir, GError **error) {
@@ -133,8 +145,5 @@ bool pfx_recorder_is_idle(const PfxRecorder *recorder) {
 void pfx_recorder_finish(PfxRecorder *recorder) {
     pfx_recorder_flush(recorder);
     g_thread_pool_free(recorder->thread, FALSE, TRUE);
-    for (Task *task; (task = g_async_queue_try_pop(recorder->finished));)
-        if (task->done == on_written)
-            on_written(task->data, task->failure);
     pfx_store_free(recorder->store);
 }

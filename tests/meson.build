@@ -1,6 +1,7 @@
 cmocka = dependency('cmocka')
 
 unit_tests = {
+  'budget': [common],
   'flow': [worker],
   'hotspots': [daemon],
   'model': [inference],
@@ -12,7 +13,8 @@ unit_tests = {
 }
 foreach name, dependencies : unit_tests
   test(name, executable('test_' + name, 'unit/test_' + name + '.c',
-    dependencies: [cmocka, dependencies], build_by_default: false))
+    dependencies: [cmocka, dependencies], build_by_default: false),
+    workdir: meson.current_source_dir() / 'unit')
 endforeach
 
 test('patch', executable('test_patch', 'unit/test_patch.c', libclient_build['sources'],

@@ -159,10 +159,14 @@ static double calibrate(const PfxSubject *subject) {
 
 static void choose_counts(const PfxSubject *subject, PfxFunction *function, Pfx__Repair method,
                           double calibration) {
+    if (!function->bursts) {
+        if (function->counts)
+            finish_estimate(function, method, calibration);
+        return;
+    }
     /* Bursts would have seen these calls, so what they counted stands, even if that is nothing. */
-    if (function->bursts && function->counts &&
-        2 * function->samples_in_counted_callers >=
-            pfx_sample_mass(function->graph, function->samples))
+    if (function->counts && 2 * function->samples_in_counted_callers >=
+                                pfx_sample_mass(function->graph, function->samples))
         g_clear_pointer(&function->counts, g_free);
 
     double counted = burst_total(function);
@@ -171,9 +175,9 @@ static void choose_counts(const PfxSubject *subject, PfxFunction *function, Pfx_
     bool undercounted = function->counts && estimated > UNDERCOUNT_FACTOR * counted * factor &&
                         pfx_sample_mass(function->graph, function->samples) >= SAMPLES_TO_OVERRULE;
 
-    if (function->bursts && counted > 0 && !undercounted)
+    if (counted > 0 && !undercounted)
         use_bursts(function, factor);
-    else if (function->bursts && counted >= COUNTS_FOR_RATIOS)
+    else if (counted >= COUNTS_FOR_RATIOS)
         use_bursts(function, estimated / counted);
     else if (function->counts)
         finish_estimate(function, method, calibration);

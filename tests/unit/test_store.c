@@ -214,6 +214,63 @@ static void test_a_newer_or_damaged_database_is_refused_untouched(void **state) 
     assert_refused_untouched(fixture->dir, path, "not a database");
 }
 
+static void test_a_store_of_the_first_version_opens_whole(void **state) {
+    Fixture *fixture = *state;
+    g_autofree char *path = g_build_filename(fixture->dir, "profiles.db", NULL), *script = NULL;
+    PfxProgramQuery query = { "b", 0, 0 };
+    sqlite3 *db;
+
+    g_clear_pointer(&fixture->store, pfx_store_free);
+    unlink(path);
+    assert_true(g_file_get_contents("fixtures/store-1.sql", &script, NULL, NULL));
+    sqlite3_open(path, &db);
+    assert_int_equal(sqlite3_exec(db, script, NULL, NULL, NULL), SQLITE_OK);
+    sqlite3_close(db);
+
+    assert_non_null(fixture->store = pfx_store_open(fixture->dir, NULL));
+    assert_true(pfx_store_steer(fixture->store, &query, PFX__STEER__ACTION__OFF, NULL));
+    g_autoptr(json_t) status = pfx_store_status(fixture->store, &query, NULL);
+    int samples, bursts, is_off;
+    assert_int_equal(json_unpack(status, "[{s:i,s:i,s:{s:b}}]", "samples", &samples, "bursts",
+                                 &bursts, "jit", "off", &is_off),
+                     0);
+    assert_int_equal(samples, 1002 + 7646 + 42);
+    assert_int_equal(bursts, 69);
+    assert_true(is_off);
+}
+
+static double cached_cost(const Fixture *fixture, PfxCodeKey key, PfxVerdicts *verdicts) {
+    Pfx__KeptCode *kept;
+
+    assert_true(pfx_store_recall(fixture->store, &key, verdicts, &kept, NULL));
+    double cost = kept ? kept->cost : 0;
+    pfx_message_free(kept);
+    return cost;
+}
+
+static void test_code_is_cached_by_user_content_and_cpu(void **state) {
+    const Fixture *fixture = *state;
+    g_autoptr(PfxFile) same = file_with("first build", NULL);
+    g_autoptr(PfxFile) other = file_with("later build", NULL);
+    const PfxCodeKey key = { ALICE, "app", fixture->app, "zen" };
+    Pfx__KeptCode kept = PFX__KEPT_CODE__INIT;
+    PfxVerdicts verdicts;
+
+    kept.cost = 0.5;
+    assert_true(pfx_store_cache(fixture->store, &key, &kept, NULL));
+    assert_true(cached_cost(fixture, (PfxCodeKey){ ALICE, "renamed", same, "zen" }, &verdicts) ==
+                0.5);
+    assert_true(cached_cost(fixture, (PfxCodeKey){ BOB, "app", same, "zen" }, &verdicts) == 0);
+    assert_true(cached_cost(fixture, (PfxCodeKey){ ALICE, "app", other, "zen" }, &verdicts) == 0);
+    assert_true(cached_cost(fixture, (PfxCodeKey){ ALICE, "app", same, "atom" }, &verdicts) == 0);
+
+    assert_true(
+        pfx_store_quarantine(fixture->store, &(PfxCodeKey){ BOB, "app", same, "zen" }, NULL));
+    assert_true(cached_cost(fixture, key, &verdicts) == 0.5 && !verdicts.is_quarantined);
+    assert_true(pfx_store_quarantine(fixture->store, &key, NULL));
+    assert_true(cached_cost(fixture, key, &verdicts) == 0 && verdicts.is_quarantined);
+}
+
 #define WITH_STORE(test) cmocka_unit_test_setup_teardown(test, create, destroy)
 
 int main(void) {
@@ -224,6 +281,8 @@ int main(void) {
         WITH_STORE(test_one_name_is_a_different_program_for_each_user),
         WITH_STORE(test_old_windows_expire_with_their_binaries_but_a_stopped_program_stays),
         WITH_STORE(test_a_newer_or_damaged_database_is_refused_untouched),
+        WITH_STORE(test_a_store_of_the_first_version_opens_whole),
+        WITH_STORE(test_code_is_cached_by_user_content_and_cpu),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
