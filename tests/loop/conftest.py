@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -113,6 +114,13 @@ def checksums_of(program):
     result = subprocess.run([program], input="", text=True, capture_output=True, env=environment)
     assert result.returncode == 0
     return sorted(result.stdout.split())
+
+
+def jumping_entries(program, pid):
+    """How many patchable entries of a program that is not PIE are jumps right now."""
+    entries = [match.start() for match in re.finditer(b"\xa9PFX1", program.read_bytes())]
+    with open(f"/proc/{pid}/mem", "rb") as memory:
+        return sum(os.pread(memory.fileno(), 1, 0x400000 + entry) == b"\xe9" for entry in entries)
 
 
 def shared_folder():

@@ -4,7 +4,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from conftest import checksums_of, finish, wait_for
+from conftest import checksums_of, finish, jumping_entries, wait_for
 
 
 def skipped(status):
@@ -13,13 +13,6 @@ def skipped(status):
 
 def mappings(pid):
     return Path(f"/proc/{pid}/maps").read_text()
-
-
-def jumping_entries(program, pid):
-    """How many patchable entries of a program that is not PIE are jumps right now."""
-    entries = [match.start() for match in re.finditer(b"\xa9PFX1", program.read_bytes())]
-    with open(f"/proc/{pid}/mem", "rb") as memory:
-        return sum(os.pread(memory.fileno(), 1, 0x400000 + entry) == b"\xe9" for entry in entries)
 
 
 def workers_of(daemon):
@@ -133,7 +126,7 @@ def test_kept_code_outlives_the_daemon_and_a_detach(profix):
     program = profix.build("server.c", "table.c", flags=["-no-pie"])
     daemon = profix.start_daemon()
     app = profix.run("--", program)
-    profix.judged(app)
+    profix.wait(lambda it: it["processes"][0]["activity"] == "running optimised code")
     assert profix.ctl("detach", "app").returncode == 0
     wait_for(lambda: len(os.listdir(f"/proc/{app.pid}/task")) == 1, "our thread to end")
     daemon.kill()

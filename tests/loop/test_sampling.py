@@ -30,7 +30,7 @@ def test_both_samplers_find_known_shares_and_callers(profix, user, sampler):
     with sqlite3.connect(profix.folder / "state/profiles.db") as store:
         query = "SELECT avg(length(callers) >= 16) FROM stacks JOIN samples ON stack = id"
         assert store.execute(query).fetchone()[0] > 0.5
-        assert store.execute("PRAGMA user_version").fetchone() == (1,)
+        assert store.execute("PRAGMA user_version").fetchone() == (2,)
 
 
 def test_a_gcc_program_registers_itself_and_takes_no_code(profix):
