@@ -71,6 +71,13 @@ bool pfx_llvm_is_library_function(LLVMValueRef function) {
         .getLibFunc(*callee, which);
 }
 
+bool pfx_llvm_calls_may_vanish(LLVMValueRef function) {
+    const Function *callee = unwrap<Function>(function);
+    return callee->onlyReadsMemory() ||
+           (callee->willReturn() &&
+            callee->getMemoryEffects().getWithoutLoc(IRMemLocation::ArgMem).onlyReadsMemory());
+}
+
 void pfx_llvm_delete_body(LLVMValueRef function) {
     unwrap<Function>(function)->deleteBody();
 }

@@ -26,6 +26,7 @@ bool pfx_llvm_is_interposable(LLVMValueRef global);
 bool pfx_llvm_is_used(LLVMValueRef global); /* By anything but dead constants. */
 bool pfx_llvm_is_address_taken(LLVMValueRef function);
 bool pfx_llvm_is_library_function(LLVMValueRef function);
+bool pfx_llvm_calls_may_vanish(LLVMValueRef function); /* By being merged, or found dead. */
 void pfx_llvm_delete_body(LLVMValueRef function);
 void pfx_llvm_erase(LLVMValueRef global);
 bool pfx_llvm_materialize(LLVMModuleRef module);

@@ -253,7 +253,7 @@ static void read_body(PfxCatalog *catalog, PfxFunction *function, LLVMValueRef b
     uint32_t number = 0;
 
     function->graph = pfx_graph_of(body);
-    function->is_pure = pfx_ir_has_attribute(body, "memory");
+    function->is_pure = pfx_llvm_calls_may_vanish(body);
     pfx_index_places(catalog, function, body);
     PFX_EACH_BLOCK(block, body) {
         PFX_EACH_INSTRUCTION(instruction, block) {
