@@ -18,6 +18,20 @@ PfxBinary *pfx_binary_open(int fd, GError **error);
 void pfx_binary_free(PfxBinary *binary);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PfxBinary, pfx_binary_free)
 
+/* Each is empty if the binary has none. The caller frees the first, which is hexadecimal. */
+char *pfx_binary_build_id(const PfxBinary *binary);
+const char *pfx_binary_debug_link(const PfxBinary *binary);
+
+/* Adds the symbols, DWARF and sections that were moved to a separate file. @fd must stay open. */
+bool pfx_binary_add_debug_file(PfxBinary *binary, int fd, GError **error);
+
+/* The @size bytes of code at a link address, or NULL. */
+const void *pfx_binary_code(const PfxBinary *binary, uint64_t address, size_t size);
+bool pfx_binary_is_plt(const PfxBinary *binary, uint64_t address);
+
+/* From the names that it offers to the dynamic linker to link addresses. It points into @binary. */
+GHashTable *pfx_binary_exports(const PfxBinary *binary);
+
 /* Returns the contents, or NULL. */
 const void *pfx_binary_section(PfxBinary *binary, const char *name, size_t *size,
                                uint64_t *address);

@@ -1,4 +1,5 @@
-binary_libraries = [common, dependency('libdw'), cc.find_library('iberty', static: true)]
+binary_libraries = [common, dependency('libdw'), dependency('zlib'),
+                    cc.find_library('iberty', static: true)]
 binary = declare_dependency(
   link_with: static_library('binary', 'binary.c', 'inline_stacks.c',
     dependencies: binary_libraries),

@@ -32,12 +32,33 @@ LLVMValueRef pfx_llvm_unwatch(PfxWatch *watch) {
     return wrap(value);
 }
 
-void pfx_llvm_pin(LLVMModuleRef module, LLVMValueRef *globals, size_t count) {
-    appendToCompilerUsed(*unwrap(module), ArrayRef(unwrap<GlobalValue>(globals, count), count));
+struct PfxPins {
+    SetVector<GlobalValue *> added;
+};
+
+PfxPins *pfx_llvm_pin(LLVMModuleRef module, LLVMValueRef *globals, size_t count) {
+    auto *pins = new PfxPins;
+    SmallVector<GlobalValue *> by_program;
+
+    pins->added.insert(unwrap<GlobalValue>(globals, count),
+                       unwrap<GlobalValue>(globals, count) + count);
+    collectUsedGlobalVariables(*unwrap(module), by_program, false);
+    collectUsedGlobalVariables(*unwrap(module), by_program, true);
+    pins->added.set_subtract(by_program);
+    appendToCompilerUsed(*unwrap(module), pins->added.getArrayRef());
+    return pins;
 }
 
-void pfx_llvm_retain(LLVMModuleRef module, LLVMValueRef global) {
-    appendToUsed(*unwrap(module), unwrap<GlobalValue>(global));
+void pfx_llvm_unpin(LLVMModuleRef module, PfxPins *pins) {
+    removeFromUsedLists(*unwrap(module), [pins](Constant *global) {
+        return pins->added.contains(dyn_cast<GlobalValue>(global));
+    });
+    delete pins;
+}
+
+void pfx_llvm_suggest_section(LLVMValueRef constant, const char *section) {
+    unwrap<GlobalVariable>(constant)->addAttribute("rodata-section", section);
+    unwrap<GlobalVariable>(constant)->addAttribute("relro-section", section);
 }
 
 LLVMValueRef pfx_llvm_dso_local_equivalent(LLVMValueRef function) {
@@ -52,8 +73,8 @@ void pfx_llvm_set_dso_local(LLVMValueRef global, bool local) {
     unwrap<GlobalValue>(global)->setDSOLocal(local);
 }
 
-bool pfx_llvm_is_interposable(LLVMValueRef global) {
-    return unwrap<GlobalValue>(global)->isInterposable();
+bool pfx_llvm_is_weak(LLVMValueRef global) {
+    return GlobalValue::isInterposableLinkage(unwrap<GlobalValue>(global)->getLinkage());
 }
 
 bool pfx_llvm_is_used(LLVMValueRef global) {
@@ -76,6 +97,10 @@ bool pfx_llvm_calls_may_vanish(LLVMValueRef function) {
     return callee->onlyReadsMemory() ||
            (callee->willReturn() &&
             callee->getMemoryEffects().getWithoutLoc(IRMemLocation::ArgMem).onlyReadsMemory());
+}
+
+void pfx_llvm_clear_attributes(LLVMValueRef function) {
+    unwrap<Function>(function)->setAttributes({});
 }
 
 void pfx_llvm_delete_body(LLVMValueRef function) {

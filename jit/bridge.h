@@ -16,17 +16,22 @@ PfxWatch *pfx_llvm_watch(LLVMValueRef value);
 LLVMValueRef pfx_llvm_unwatch(PfxWatch *watch); /* Frees @watch. */
 
 /* Adds to llvm.compiler.used, after which the optimiser assumes unseen readers and writers. */
-void pfx_llvm_pin(LLVMModuleRef module, LLVMValueRef *globals, size_t count);
-void pfx_llvm_retain(LLVMModuleRef module, LLVMValueRef global); /* Even from --gc-sections. */
+typedef struct PfxPins PfxPins;
+PfxPins *pfx_llvm_pin(LLVMModuleRef module, LLVMValueRef *globals, size_t count);
+void pfx_llvm_unpin(LLVMModuleRef module, PfxPins *pins); /* Frees @pins. */
+
+/* As `#pragma clang section` does. A real section would keep ThinLTO from importing its users. */
+void pfx_llvm_suggest_section(LLVMValueRef constant, const char *section);
 
 LLVMValueRef pfx_llvm_dso_local_equivalent(LLVMValueRef function);
 bool pfx_llvm_is_dso_local(LLVMValueRef global);
 void pfx_llvm_set_dso_local(LLVMValueRef global, bool local);
-bool pfx_llvm_is_interposable(LLVMValueRef global);
+bool pfx_llvm_is_weak(LLVMValueRef global); /* Its linkage lets a different one replace it. */
 bool pfx_llvm_is_used(LLVMValueRef global); /* By anything but dead constants. */
 bool pfx_llvm_is_address_taken(LLVMValueRef function);
 bool pfx_llvm_is_library_function(LLVMValueRef function);
 bool pfx_llvm_calls_may_vanish(LLVMValueRef function); /* By being merged, or found dead. */
+void pfx_llvm_clear_attributes(LLVMValueRef function);
 void pfx_llvm_delete_body(LLVMValueRef function);
 void pfx_llvm_erase(LLVMValueRef global);
 bool pfx_llvm_materialize(LLVMModuleRef module);

@@ -1,6 +1,7 @@
 #include "jit/catalog.h"
 
 #include "jit/attribute.h"
+#include "jit/bindings.h"
 #include "jit/graphs.h"
 #include "jit/modules.h"
 #include "jit/safety.h"
@@ -13,21 +14,8 @@ typedef struct {
 
 typedef enum { COPY_FOR_INLINING = 1, REPLACEABLE, ONE_OF_EQUALS, EMITTED, STRONG } Firmness;
 
-bool pfx_has_records(PfxBinary *binary) {
-    return pfx_binary_section(binary, PFX_RECORD_SECTION, &(size_t){ 0 }, &(uint64_t){ 0 });
-}
-
-bool pfx_check_profilable(PfxBinary *binary, GError **error) {
-    if (!pfx_has_records(binary))
-        return pfx_fail(error,
-                        "it holds no IR; build it with clang-%d -O2 $(profixctl flags --cflags)",
-                        PFX_LLVM_MAJOR);
-    return pfx_binary_dwarf(binary) ||
-           pfx_fail(error, "it has no line tables; do not strip it or build it with -g0");
-}
-
 uint64_t pfx_function_entry(const PfxFunction *function) {
-    return function->symbol->slots[PFX_SLOT_CALL];
+    return function->entry;
 }
 
 bool pfx_symbol_has_address(const PfxSymbol *symbol) {
@@ -84,7 +72,17 @@ void pfx_catalog_free(PfxCatalog *catalog) {
     g_ptr_array_unref(catalog->modules);
     g_ptr_array_unref(catalog->symbols);
     g_ptr_array_unref(catalog->functions);
+    g_ptr_array_unref(catalog->dead_functions);
+    g_array_unref(catalog->bindings);
     g_free(catalog);
+}
+
+/* C++ promises this of its virtual tables and type information too. */
+static bool has_equal_copies(LLVMValueRef global) {
+    LLVMLinkage linkage = LLVMGetLinkage(global);
+
+    return linkage == LLVMLinkOnceODRLinkage || linkage == LLVMWeakODRLinkage ||
+           (LLVMIsAGlobalVariable(global) && g_str_has_prefix(pfx_ir_name(global), "_ZT"));
 }
 
 /* Finds or makes the symbol for @global, whose addresses in this module are @slots. */
@@ -111,8 +109,10 @@ static PfxSymbol *resolve(PfxCatalog *catalog, const PfxModule *module, LLVMValu
         g_ptr_array_add(catalog->symbols, symbol);
         g_hash_table_insert(catalog->symbol_by_name, symbol->name, symbol);
     }
-    symbol->is_emitted |= slots[PFX_SLOT_CALL] && !LLVMIsDeclaration(global) &&
-                          LLVMGetLinkage(global) != LLVMAvailableExternallyLinkage;
+    symbol->is_emitted |= slots[PFX_SLOT_CALL] && pfx_ir_is_defined_here(global);
+    if (!LLVMIsDeclaration(global))
+        symbol->copies_are_equal |= has_equal_copies(global);
+    symbol->is_constant |= pfx_is_known_constant(global);
     for (int kind = 0; kind < PFX_SLOT_KINDS; kind++)
         if (!symbol->slots[kind])
             symbol->slots[kind] = slots[kind];
@@ -123,7 +123,7 @@ static PfxSymbol *resolve(PfxCatalog *catalog, const PfxModule *module, LLVMValu
 static Firmness firmness_of(LLVMValueRef function, bool has_slot) {
     if (LLVMGetLinkage(function) == LLVMAvailableExternallyLinkage)
         return COPY_FOR_INLINING;
-    if (pfx_llvm_is_interposable(function))
+    if (pfx_llvm_is_weak(function))
         return REPLACEABLE;
     if (LLVMGetLinkage(function) == LLVMExternalLinkage)
         return STRONG;
@@ -147,13 +147,12 @@ static void define(Reader *reader, PfxModule *module, PfxSymbol *symbol, Firmnes
     }
     function->id = (uint64_t)module->number << 32 | module->symbols->len;
     function->module = module;
-    function->blocker =
-        firmness == REPLACEABLE ? "it is weak, so another may stand in for it" : NULL;
+    function->is_weak = firmness == REPLACEABLE;
+    function->blocker = function->is_weak ? "it is weak, so another may stand in for it" : NULL;
     g_hash_table_insert(reader->definitions, symbol, GINT_TO_POINTER(firmness));
 }
 
-static bool read_symbols(Reader *reader, PfxModule *module, const PfxSlot *slots, size_t slot_count,
-                         uint64_t record_address, GError **error) {
+static bool read_symbols(Reader *reader, PfxModule *module, const GArray *slots, GError **error) {
     g_autoptr(PfxSession) session = pfx_session_new();
     LLVMModuleRef ir = pfx_module_load(session, module, error);
     size_t count;
@@ -163,15 +162,13 @@ static bool read_symbols(Reader *reader, PfxModule *module, const PfxSlot *slots
     g_autofree LLVMValueRef *globals = pfx_ir_symbols(ir, &count);
     g_autofree uint64_t *addresses = g_new0(uint64_t, (count + 1) * PFX_SLOT_KINDS);
 
-    for (size_t i = 0; i < slot_count; i++) {
-        size_t symbol = slots[i].symbol_and_kind >> PFX_SLOT_KIND_BITS;
-        unsigned kind = slots[i].symbol_and_kind % (1 << PFX_SLOT_KIND_BITS);
-        uint64_t address = record_address + slots[i].offset;
+    for (guint i = 0; i < slots->len; i++) {
+        PfxLinkedSlot slot = g_array_index(slots, PfxLinkedSlot, i);
 
-        if (kind == PFX_SLOT_UNWINDER)
-            reader->catalog->register_frame = address;
-        else if (symbol < count && kind < PFX_SLOT_KINDS)
-            addresses[symbol * PFX_SLOT_KINDS + kind] = address;
+        if (slot.kind == PFX_SLOT_UNWINDER)
+            reader->catalog->register_frame = slot.address;
+        else if (slot.symbol < count && slot.kind < PFX_SLOT_KINDS)
+            addresses[(size_t)slot.symbol * PFX_SLOT_KINDS + slot.kind] = slot.address;
         else
             return pfx_fail(error, "its embedded symbol table is damaged");
     }
@@ -188,49 +185,33 @@ static bool read_symbols(Reader *reader, PfxModule *module, const PfxSlot *slots
     return true;
 }
 
-static bool read_records(Reader *reader, PfxBinary *binary, GError **error) {
-    uint64_t address;
-    size_t size;
-    const char *section = pfx_binary_section(binary, PFX_RECORD_SECTION, &size, &address);
+static bool read_modules(Reader *reader, PfxBinary *binary, GError **error) {
+    g_autoptr(GPtrArray) records = pfx_read_records(binary, error);
 
-    if (!pfx_check_profilable(binary, error))
-        return false;
-    for (size_t at = 0; at + sizeof(PfxRecordHeader) <= size;) {
-        const PfxRecordHeader *header = (const PfxRecordHeader *)(section + at);
-        size_t length = sizeof *header + header->slots * sizeof(PfxSlot) + header->compressed_size;
-
-        if (header->magic != PFX_RECORD_MAGIC || length > size - at)
-            return pfx_fail(error, "its embedded IR is damaged");
-        if (header->version != PFX_RECORD_VERSION || header->llvm_major != PFX_LLVM_MAJOR)
-            return pfx_fail(error, "its IR is format %u from LLVM %u; this Profix reads %d from %d",
-                            header->version, header->llvm_major, PFX_RECORD_VERSION,
-                            PFX_LLVM_MAJOR);
-
-        const PfxSlot *slots = (const PfxSlot *)(header + 1);
+    for (guint i = 0; records && i < records->len; i++) {
+        const PfxRecord *record = records->pdata[i];
         PfxModule *module = g_new(PfxModule, 1);
-        *module = (PfxModule){ slots + header->slots, header->compressed_size,
-                               reader->catalog->modules->len, g_ptr_array_new() };
+
+        *module = (PfxModule){ record->compressed, record->compressed_size, i, g_ptr_array_new() };
         g_ptr_array_add(reader->catalog->modules, module);
-        if (!read_symbols(reader, module, slots, header->slots, address + at, error))
+        if (!read_symbols(reader, module, record->slots, error))
             return false;
-        at += (length + 3) & ~(size_t)3;
     }
-    return true;
+    return records != NULL;
 }
 
 /* An alias, or a wrapped name, is another symbol for the function at its address. */
 static void join_by_address(PfxCatalog *catalog) {
     for (guint i = 0; i < catalog->functions->len; i++) {
         PfxFunction *function = catalog->functions->pdata[i], *other;
-        uint64_t *address = &function->symbol->slots[PFX_SLOT_CALL];
 
         g_hash_table_insert(catalog->function_by_id, &function->id, function);
-        if (!*address)
+        if (!function->body)
             continue;
-        if ((other = pfx_catalog_function_at(catalog, *address)))
+        if ((other = pfx_catalog_function_at(catalog, function->body)))
             other->blocker = function->blocker = "the linker folded it with another function";
         else
-            g_hash_table_insert(catalog->symbol_by_address, address, function->symbol);
+            g_hash_table_insert(catalog->symbol_by_address, &function->body, function->symbol);
     }
     for (guint i = 0; i < catalog->modules->len; i++) {
         GPtrArray *symbols = ((PfxModule *)catalog->modules->pdata[i])->symbols;
@@ -242,7 +223,7 @@ static void join_by_address(PfxCatalog *catalog) {
                     ? pfx_catalog_function_at(catalog, symbol->slots[PFX_SLOT_CALL])
                     : NULL;
 
-            if (function)
+            if (function && function->symbol->slots[PFX_SLOT_CALL] == function->body)
                 symbols->pdata[j] = function->symbol;
         }
     }
@@ -285,6 +266,8 @@ static bool read_bodies(PfxCatalog *catalog, const PfxModule *module, GError **e
     if (!pfx_llvm_materialize(ir))
         return pfx_fail(error, "its embedded IR is damaged");
 
+    pfx_block_users_of_interposed(catalog, ir, symbol_of);
+    pfx_check_constants(ir, symbol_of);
     for (guint i = 0; i < bodies->len; i++) {
         const PfxSymbol *symbol = g_hash_table_lookup(symbol_of, bodies->pdata[i]);
 
@@ -300,24 +283,52 @@ static bool read_bodies(PfxCatalog *catalog, const PfxModule *module, GError **e
     return true;
 }
 
-PfxCatalog *pfx_catalog_read(PfxBinary *binary, GError **error) {
+/* The IR still has the functions that the linker dropped. One without code of its own lives on only
+ * where it was inlined. */
+static void set_dead_functions_aside(PfxCatalog *catalog) {
+    g_autoptr(GPtrArray) pending = g_ptr_array_new();
+    g_autoptr(GHashTable) live = g_hash_table_new(NULL, NULL);
+    gsize count;
+    g_autofree PfxFunction **all = (PfxFunction **)g_ptr_array_steal(catalog->functions, &count);
+
+    for (size_t i = 0; i < count; i++)
+        if (pfx_symbol_has_address(all[i]->symbol))
+            g_ptr_array_add(pending, all[i]);
+    while (pending->len > 0) {
+        PfxFunction *function = g_ptr_array_steal_index_fast(pending, pending->len - 1);
+
+        if (g_hash_table_add(live, function))
+            for (guint i = 0; i < function->needs->len; i++)
+                g_ptr_array_add(pending, ((PfxSymbol *)function->needs->pdata[i])->function);
+    }
+    for (size_t i = 0; i < count; i++)
+        g_ptr_array_add(g_hash_table_contains(live, all[i]) ? catalog->functions
+                                                            : catalog->dead_functions,
+                        all[i]);
+}
+
+PfxCatalog *pfx_catalog_read(PfxBinary *binary, const Pfx__Compile *request, GError **error) {
     g_autoptr(PfxCatalog) catalog = g_new0(PfxCatalog, 1);
     g_autoptr(GHashTable) definitions = g_hash_table_new(NULL, NULL);
 
     catalog->modules = g_ptr_array_new_with_free_func(free_module);
     catalog->symbols = g_ptr_array_new_with_free_func(free_symbol);
     catalog->functions = g_ptr_array_new_with_free_func(free_function);
+    catalog->dead_functions = g_ptr_array_new_with_free_func(free_function);
+    catalog->bindings = g_array_new(FALSE, FALSE, sizeof(PfxBinding));
     catalog->function_by_id = g_hash_table_new(g_int64_hash, g_int64_equal);
     catalog->symbol_by_name = g_hash_table_new(g_str_hash, g_str_equal);
     catalog->symbol_by_address = g_hash_table_new(g_int64_hash, g_int64_equal);
     catalog->places = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, free_places);
 
-    if (!read_records(&(Reader){ catalog, definitions }, binary, error))
+    if (!read_modules(&(Reader){ catalog, definitions }, binary, error))
         return NULL;
+    pfx_bind_symbols(catalog, binary, request);
     join_by_address(catalog);
     for (guint i = 0; i < catalog->modules->len; i++)
         if (!read_bodies(catalog, catalog->modules->pdata[i], error))
             return NULL;
     pfx_spread_blockers(catalog);
+    set_dead_functions_aside(catalog);
     return g_steal_pointer(&catalog);
 }

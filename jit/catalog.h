@@ -2,9 +2,8 @@
  * them, and a graph for each function. */
 #pragma once
 
-#include "binary/binary.h"
 #include "jit/ir.h"
-#include "jit/record.h"
+#include "jit/records.h"
 #include "profile/graph.h"
 
 typedef struct PfxFunction PfxFunction;
@@ -16,6 +15,10 @@ typedef struct {
     bool is_library_function;       /* The dynamic linker knows it by name. */
     bool has_effects;               /* A function whose calls the optimiser must keep. */
     bool is_emitted;                /* A module both defines it and has a slot for it. */
+    bool is_constant;               /* A module has its initialiser. */
+    bool copies_are_equal;          /* Whichever definition is used, it means the same. */
+    bool is_interposed;             /* The process uses another binary's definition. */
+    bool is_opaque;                 /* New code may assume nothing about its contents or effects. */
 } PfxSymbol;
 
 typedef struct {
@@ -34,6 +37,9 @@ struct PfxFunction {
     uint64_t id; /* Module number << 32 | symbol number. */
     PfxModule *module;
     PfxSymbol *symbol;
+    uint64_t body;  /* Link address of its code, or 0. */
+    uint64_t entry; /* The same, if that can be patched. */
+    bool is_weak;
     char *source_name; /* As debug information has it. */
     PfxGraph *graph;
     GArray *calls;       /* PfxCall, the direct ones. */
@@ -59,20 +65,24 @@ typedef struct PfxPlace {
 } PfxPlace;
 
 typedef struct {
+    uint64_t pointer, body;
+} PfxBinding;
+
+typedef struct {
     GPtrArray *modules, *symbols, *functions;
+    GPtrArray *dead_functions; /* Not among the functions. */
+    GArray *bindings;          /* PfxBinding: what a process must confirm before it takes code. */
+    bool has_interposed;
     GHashTable *function_by_id, *symbol_by_name, *symbol_by_address;
     GHashTable *places; /* From a location's hash to its first PfxPlace. */
     uint64_t register_frame;
 } PfxCatalog;
 
-bool pfx_has_records(PfxBinary *binary);
-bool pfx_check_profilable(PfxBinary *binary, GError **error); /* It has IR and line tables. */
-
-/* The catalog points into @binary. */
-PfxCatalog *pfx_catalog_read(PfxBinary *binary, GError **error);
+/* The catalog points into @binary. @request, which may be NULL, says what is interposed. */
+PfxCatalog *pfx_catalog_read(PfxBinary *binary, const Pfx__Compile *request, GError **error);
 void pfx_catalog_free(PfxCatalog *catalog);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PfxCatalog, pfx_catalog_free)
 
-uint64_t pfx_function_entry(const PfxFunction *function); /* Link address of its code, or 0. */
+uint64_t pfx_function_entry(const PfxFunction *function); /* Where to patch it, or 0. */
 bool pfx_symbol_has_address(const PfxSymbol *symbol);
 PfxFunction *pfx_catalog_function_at(const PfxCatalog *catalog, uint64_t address);

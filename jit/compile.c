@@ -89,7 +89,8 @@ static void strip_variable(LLVMValueRef variable, const PfxSymbol *symbol,
         LLVMGetInitializer(variable) ? pfx_label_owner(LLVMGetInitializer(variable)) : NULL;
 
     LLVMSetSection(variable, "");
-    if (!pfx_is_known_constant(variable) || (owner && !g_hash_table_contains(kept_bodies, owner)))
+    if (!pfx_is_known_constant(variable) ||
+        (owner ? !g_hash_table_contains(kept_bodies, owner) : symbol->is_opaque))
         make_declaration(variable);
     else if (owner || !pfx_symbol_has_address(symbol))
         LLVMSetLinkage(variable, LLVMLinkOnceODRLinkage);
@@ -112,9 +113,13 @@ static void strip_module(LLVMModuleRef ir, const PfxModule *module, LLVMValueRef
             LLVMDeleteGlobal(g_steal_pointer(&globals[i]));
     }
     for (size_t i = 0; i < count; i++) {
-        if (!module->symbols->pdata[i])
+        const PfxSymbol *symbol = module->symbols->pdata[i];
+
+        if (!symbol)
             continue;
         LLVMSetComdat(globals[i], NULL);
+        if (LLVMIsAFunction(globals[i]) && symbol->is_opaque)
+            pfx_llvm_clear_attributes(globals[i]);
         if (LLVMIsAFunction(globals[i]) && !g_hash_table_contains(kept_bodies, globals[i]))
             make_declaration(globals[i]);
     }
@@ -224,7 +229,7 @@ static Pfx__Export *export_of(const PfxFunction *function) {
     Pfx__Export *export = pfx_message_new(&pfx__export__descriptor);
 
     export->symbol = g_strdup(function->symbol->name);
-    export->function = function->symbol->slots[PFX_SLOT_CALL];
+    export->function = pfx_function_entry(function);
     return export;
 }
 
@@ -302,6 +307,16 @@ static bool add_import(const char *name, void *data, GError **error) {
            pfx_fail(error, "the binary has no address for %s", name);
 }
 
+static void add_bindings(const PfxCatalog *catalog, Pfx__Object *object) {
+    for (guint i = 0; i < catalog->bindings->len; i++) {
+        Pfx__Binding *binding = pfx_message_new(&pfx__binding__descriptor);
+
+        binding->pointer = g_array_index(catalog->bindings, PfxBinding, i).pointer;
+        binding->body = g_array_index(catalog->bindings, PfxBinding, i).body;
+        PFX_APPEND(object, bindings, binding);
+    }
+}
+
 static bool compile(Compilation *compilation, GError **error) {
     LLVMModuleRef whole =
         LLVMModuleCreateWithNameInContext("profix", compilation->session->context);
@@ -314,6 +329,7 @@ static bool compile(Compilation *compilation, GError **error) {
         object->counters_size = PFX_MAX_UNITS * sizeof(PfxUnit);
     object->functions = compilation->region->functions->len;
     object->register_frame = compilation->catalog->register_frame;
+    add_bindings(compilation->catalog, object);
     if (!pfx_generate_code(compilation->session, whole,
                            compilation->profile ? PFX_RECIPE_OPTIMISED : PFX_RECIPE_COUNTING,
                            object, error))

@@ -24,11 +24,17 @@ static size_t list_symbols(LLVMModuleRef module, LLVMValueRef *symbols) {
     return count;
 }
 
-LLVMValueRef *pfx_ir_symbols(LLVMModuleRef module, size_t *count) {
-    LLVMValueRef *symbols = calloc(list_symbols(module, NULL) + 1, sizeof(LLVMValueRef));
+void *pfx_ir_allocate(size_t count, size_t size) {
+    void *memory = calloc(count + 1, size);
 
-    if (!symbols)
+    if (!memory)
         abort(); /* As LLVM does without memory. */
+    return memory;
+}
+
+LLVMValueRef *pfx_ir_symbols(LLVMModuleRef module, size_t *count) {
+    LLVMValueRef *symbols = pfx_ir_allocate(list_symbols(module, NULL), sizeof(LLVMValueRef));
+
     *count = list_symbols(module, symbols);
     return symbols;
 }
@@ -55,6 +61,10 @@ bool pfx_ir_is_local(LLVMValueRef global) {
     return linkage == LLVMInternalLinkage || linkage == LLVMPrivateLinkage;
 }
 
+bool pfx_ir_is_defined_here(LLVMValueRef global) {
+    return !LLVMIsDeclaration(global) && LLVMGetLinkage(global) != LLVMAvailableExternallyLinkage;
+}
+
 bool pfx_ir_is_code(LLVMValueRef global) {
     return LLVMGetTypeKind(LLVMGlobalGetValueType(global)) == LLVMFunctionTypeKind;
 }
@@ -74,6 +84,10 @@ bool pfx_ir_calls(LLVMValueRef instruction, const char *name_prefix) {
 
 bool pfx_ir_has_module_flag(LLVMModuleRef module, const char *name) {
     return LLVMGetModuleFlag(module, name, strlen(name)) != NULL;
+}
+
+bool pfx_ir_is_for_lto(LLVMModuleRef module) {
+    return pfx_ir_has_module_flag(module, "EnableSplitLTOUnit");
 }
 
 static unsigned attribute_kind(const char *name) {

@@ -16,6 +16,8 @@
 #define PFX_EACH_USE(u, value) for (LLVMUseRef u = LLVMGetFirstUse(value); u; u = LLVMGetNextUse(u))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
+void *pfx_ir_allocate(size_t count, size_t size); /* Zeroed, and never NULL. */
+
 /* Every function, variable, alias and ifunc. A symbol's number is its place in this array, which
  * bitcode preserves. The caller frees it. */
 LLVMValueRef *pfx_ir_symbols(LLVMModuleRef module, size_t *count);
@@ -24,11 +26,13 @@ const char *pfx_ir_name(LLVMValueRef value);
 void pfx_ir_rename(LLVMValueRef value, const char *name);
 bool pfx_ir_is_reserved(LLVMValueRef global); /* Intrinsics, llvm.used and the like. */
 bool pfx_ir_is_local(LLVMValueRef global);
+bool pfx_ir_is_defined_here(LLVMValueRef global); /* Not just a copy for inlining. */
 bool pfx_ir_is_code(LLVMValueRef global);
 bool pfx_ir_is_thread_local(LLVMValueRef global);
 bool pfx_ir_is_call(LLVMValueRef instruction); /* A call or an invoke. */
 bool pfx_ir_calls(LLVMValueRef instruction, const char *name_prefix);
 bool pfx_ir_has_module_flag(LLVMModuleRef module, const char *name);
+bool pfx_ir_is_for_lto(LLVMModuleRef module); /* Thin or full. */
 
 LLVMAttributeRef pfx_ir_attribute(LLVMContextRef context, const char *name, uint64_t value);
 void pfx_ir_add_attribute(LLVMValueRef function, const char *name, uint64_t value);

@@ -5,7 +5,7 @@ llvm_bridge = declare_dependency(
   dependencies: llvm)
 
 plugin_loader = files('plugin/loader.c')
-plugin_passes = files('plugin/passes.cpp', 'plugin/embed.c')
+plugin_passes = files('plugin/passes.cpp', 'plugin/blocks.c', 'plugin/embed.c')
 
 value_recorder = custom_target('record_value.bc',
   input: 'runtime/record_value.c', output: 'record_value.bc', depend_files: '../proto/layout.h',
@@ -15,9 +15,9 @@ value_recorder = custom_target('record_value.bc',
 jit_libraries = [llvm_bridge, profile, binary, zstd]
 jit = declare_dependency(
   link_with: static_library('jit',
-    'attribute.c', 'catalog.c', 'codegen.c', 'compile.c', 'counting.c', 'graphs.c', 'link.c',
-    'modules.c', 'object.c', 'profdata.c', 'region.c', 'safety.c', 'x86_64.c',
-    'symbol_file.c',
+    'attribute.c', 'bindings.c', 'catalog.c', 'codegen.c', 'compile.c', 'counting.c', 'graphs.c',
+    'link.c', 'modules.c', 'object.c', 'profdata.c', 'records.c', 'region.c', 'safety.c',
+    'symbol_file.c', 'x86_64.c',
     custom_target(input: value_recorder, output: 'record_value.h', kwargs: embed),
     dependencies: jit_libraries),
   dependencies: jit_libraries)

@@ -52,7 +52,7 @@ static void block(Check *check, const char *reason) {
 
 bool pfx_is_known_constant(LLVMValueRef global) {
     return LLVMIsAGlobalVariable(global) && LLVMIsGlobalConstant(global) &&
-           LLVMGetInitializer(global) && !pfx_llvm_is_interposable(global) &&
+           LLVMGetInitializer(global) && !pfx_llvm_is_weak(global) &&
            !LLVMIsExternallyInitialized(global) && !LLVMIsThreadLocal(global);
 }
 
@@ -219,6 +219,27 @@ void pfx_check_function(PfxFunction *function, LLVMValueRef body, GHashTable *sy
      * the proof holds for new code too, unless it rested on what the optimiser happened to know. */
     if (check.has_removed_call && check.asks_optimiser)
         block(&check, missing_symbol);
+}
+
+static bool has_every_address(LLVMValueRef constant, GHashTable *symbol_of) {
+    if (LLVMIsAGlobalValue(constant)) {
+        const PfxSymbol *symbol = g_hash_table_lookup(symbol_of, constant);
+
+        return symbol && pfx_symbol_has_address(symbol);
+    }
+    for (int i = 0; !LLVMIsABlockAddress(constant) && i < LLVMGetNumOperands(constant); i++)
+        if (!has_every_address(LLVMGetOperand(constant, i), symbol_of))
+            return false;
+    return true;
+}
+
+void pfx_check_constants(LLVMModuleRef ir, GHashTable *symbol_of) {
+    for (LLVMValueRef at = LLVMGetFirstGlobal(ir); at; at = LLVMGetNextGlobal(at)) {
+        PfxSymbol *symbol = g_hash_table_lookup(symbol_of, at);
+
+        if (symbol && pfx_symbol_has_address(symbol) && pfx_is_known_constant(at))
+            symbol->is_opaque |= !has_every_address(LLVMGetInitializer(at), symbol_of);
+    }
 }
 
 void pfx_spread_blockers(PfxCatalog *catalog) {

@@ -3,7 +3,7 @@
 
 #include "common/common.h"
 
-bool pfx_job_inspect(int file, Pfx__Result *result, GError **error);
+bool pfx_job_inspect(int file, int debug_file /* or -1 */, Pfx__Result *result, GError **error);
 bool pfx_job_top(const Pfx__Job *job, const int *files, Pfx__Result *result, GError **error);
 bool pfx_job_export(const Pfx__Job *job, const int *files, Pfx__Result *result, GError **error);
 bool pfx_job_compile(const Pfx__Job *job, const int *files, Pfx__Result *result, GError **error);

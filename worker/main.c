@@ -33,7 +33,7 @@ static bool run(const Pfx__Job *job, const PfxFds *files, Pfx__Result *result, G
         return pfx_fail(error, "the worker's job came without its files");
     switch (job->task_case) {
     case PFX__JOB__TASK_INSPECT:
-        return pfx_job_inspect(files->fds[0], result, error);
+        return pfx_job_inspect(files->fds[0], files->count > 1 ? files->fds[1] : -1, result, error);
     case PFX__JOB__TASK_QUERY:
         if (job->query->kind == PFX__QUERY__KIND__TOP)
             return pfx_job_top(job, files->fds, result, error);

@@ -13,9 +13,11 @@ static double mean_period_ns(const Pfx__Job *job) {
     return (double)MAX(cpu_ns, 1) / (double)MAX(samples, 1);
 }
 
-static void add_samples(PfxSubject *subject, const Pfx__Job *job, const int *files, size_t index) {
-    const Pfx__Compile *compile = job->task_case == PFX__JOB__TASK_COMPILE ? job->compile : NULL;
+static const Pfx__Compile *compile_request(const Pfx__Job *job) {
+    return job->task_case == PFX__JOB__TASK_COMPILE ? job->compile : NULL;
+}
 
+static void add_samples(PfxSubject *subject, const Pfx__Job *job, const int *files, size_t index) {
     subject->period_ns = mean_period_ns(job);
     for (size_t i = 0; i < job->n_evidence; i++) {
         const Pfx__Evidence *evidence = job->evidence[i];
@@ -25,7 +27,7 @@ static void add_samples(PfxSubject *subject, const Pfx__Job *job, const int *fil
         if (i == index || generated)
             subject->samples +=
                 pfx_attribute_samples(subject->catalog, generated ? generated : subject->binary,
-                                      evidence, subject->period_ns, compile);
+                                      evidence, subject->period_ns, compile_request(job));
     }
 }
 
@@ -41,11 +43,20 @@ static void add_bursts(PfxCatalog *catalog, const Pfx__Evidence *evidence) {
     }
 }
 
+PfxBinary *pfx_evidence_open(const Pfx__Job *job, const int *files, size_t index, GError **error) {
+    g_autoptr(PfxBinary) binary = pfx_binary_open(files[index], error);
+    uint32_t debug_file = job->evidence[index]->debug_file;
+
+    if (!binary || (debug_file && !pfx_binary_add_debug_file(binary, files[debug_file - 1], error)))
+        return NULL;
+    return g_steal_pointer(&binary);
+}
+
 PfxSubject *pfx_subject_load(const Pfx__Job *job, const int *files, size_t index, GError **error) {
     g_autoptr(PfxSubject) subject = g_new0(PfxSubject, 1);
 
-    if (!(subject->binary = pfx_binary_open(files[index], error)) ||
-        !(subject->catalog = pfx_catalog_read(subject->binary, error))) {
+    if (!(subject->binary = pfx_evidence_open(job, files, index, error)) ||
+        !(subject->catalog = pfx_catalog_read(subject->binary, compile_request(job), error))) {
         g_prefix_error(error, "cannot use %s: ", job->evidence[index]->name);
         return NULL;
     }

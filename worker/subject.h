@@ -11,6 +11,9 @@ typedef struct {
                          one. */
 } PfxSubject;
 
+/* The binary of the job's Evidence number @index, with its debug file. */
+PfxBinary *pfx_evidence_open(const Pfx__Job *job, const int *files, size_t index, GError **error);
+
 /* Of the job's Evidence number @index, and of the code generated from it. */
 PfxSubject *pfx_subject_load(const Pfx__Job *job, const int *files, size_t index, GError **error);
 void pfx_subject_free(PfxSubject *subject);

@@ -1,6 +1,6 @@
 /* The jobs that need only symbol tables. */
-#include "jit/catalog.h"
 #include "worker/jobs.h"
+#include "worker/subject.h"
 
 #include <llvm-c/TargetMachine.h>
 
@@ -16,7 +16,7 @@ void pfx_result_set_json(Pfx__Result *result, json_t *json) {
     json_decref(json);
 }
 
-bool pfx_job_inspect(int file, Pfx__Result *result, GError **error) {
+bool pfx_job_inspect(int file, int debug_file, Pfx__Result *result, GError **error) {
     g_autoptr(PfxBinary) binary = pfx_binary_open(file, error);
 
     if (!binary)
@@ -28,7 +28,10 @@ bool pfx_job_inspect(int file, Pfx__Result *result, GError **error) {
 
     inspection->cpu = g_strjoin(" ", cpu, features, NULL);
     inspection->has_records = pfx_has_records(binary);
-    if (!pfx_check_profilable(binary, &lack)) {
+    inspection->debug_link = g_strdup(pfx_binary_debug_link(binary));
+    inspection->build_id = pfx_binary_build_id(binary);
+    if ((debug_file >= 0 && !pfx_binary_add_debug_file(binary, debug_file, &lack)) ||
+        !pfx_check_profilable(binary, &lack)) {
         inspection->lack = g_strdup(lack->message);
         return true;
     }
@@ -58,11 +61,11 @@ static int compare_rows(const void *left, const void *right) {
 }
 
 /* Generated code counts towards the function of the same name in the binary that it came from. */
-static void add_rows(const Pfx__Job *job, size_t index, int file, GHashTable *row_by_name,
+static void add_rows(const Pfx__Job *job, const int *files, size_t index, GHashTable *row_by_name,
                      GPtrArray *rows) {
     const Pfx__Evidence *evidence = job->evidence[index];
     const char *binary_name = job->evidence[evidence->origin ? evidence->origin - 1 : index]->name;
-    g_autoptr(PfxBinary) binary = pfx_binary_open(file, NULL);
+    g_autoptr(PfxBinary) binary = pfx_evidence_open(job, files, index, NULL);
     const PfxElfSymbol *previous = NULL;
     Row *row = NULL;
 
@@ -118,7 +121,7 @@ bool pfx_job_top(const Pfx__Job *job, const int *files, Pfx__Result *result, GEr
     uint64_t total = 0;
 
     for (size_t i = 0; i < job->n_evidence; i++)
-        add_rows(job, i, files[i], row_by_name, rows);
+        add_rows(job, files, i, row_by_name, rows);
     g_ptr_array_sort(rows, compare_rows);
     for (guint i = 0; i < rows->len; i++)
         total += ((Row *)rows->pdata[i])->cpu_ns;
