@@ -6,6 +6,8 @@
 /* A process that is stopped follows when it runs again. */
 enum { CHECK_MS = 2, PATIENCE_MS = 2000 };
 
+static const uint64_t REVERTED_FOR_NS = 3600 * PFX_NS_PER_S;
+
 typedef struct {
     PfxConnection *connection;
     Pfx__Steer__Action action;
@@ -61,8 +63,10 @@ static void on_written(void *data, const GError *failure) {
 
         if (!concerns(request, pool))
             continue;
-        if (request->action == PFX__STEER__ACTION__REVERT)
+        if (request->action == PFX__STEER__ACTION__REVERT) {
+            pool->builds[PFX_FOR_OPTIMISING].gap_ns = REVERTED_FOR_NS;
             pfx_contest_revert(pool, PFX_REVERTED, "on request");
+        }
         pfx_pool_recall(pool);
     }
     request->deadline_ms = uv_now(uv_default_loop()) + PATIENCE_MS;

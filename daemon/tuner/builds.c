@@ -9,7 +9,7 @@ enum { LOOK_BACK_SECONDS = 300, MAX_SKIPS_NOTED = 100 };
  * before; smaller drift only renews the counting copies, and ever more rarely. */
 static const double NEW_PHASE_SHARE = 0.10, DRIFT_SHARE = 0.01;
 static const uint64_t LOOK_NS = 3 * PFX_NS_PER_S / 2;
-static const uint64_t FIRST_GAP_NS[PFX_PURPOSES] = { 10 * PFX_NS_PER_S, 20 * PFX_NS_PER_S };
+static const uint64_t FIRST_GAP_NS[PFX_PURPOSES] = { 10 * PFX_NS_PER_S, 15 * PFX_NS_PER_S };
 
 /* Below this share of its processes' CPU time, no gain could be measured. */
 static const double MIN_OWN_SHARE = 0.03;
@@ -31,7 +31,7 @@ void pfx_builds_init(PfxPool *pool) {
 
 void pfx_builds_retry_later(PfxPool *pool, PfxPurpose purpose) {
     pool->wants_retry[purpose] = true;
-    pool->builds[purpose].due_ns = pool->own_ns + pool->builds[purpose].gap_ns / 2;
+    pool->builds[purpose].due_ns = pool->own_ns + pool->builds[purpose].gap_ns;
 }
 
 static bool has_new_phase(const PfxPool *pool, PfxPurpose purpose) {
@@ -60,7 +60,7 @@ static void end_build(PfxPool *pool, PfxCode *code, const char *failure) {
         pfx_builds_retry_later(pool, purpose);
         pfx_code_unref(code);
     } else if (purpose == PFX_FOR_COUNTING) {
-        pfx_bursts_start(pool, code, !pool->counting || has_new_phase(pool, PFX_FOR_OPTIMISING));
+        pfx_bursts_start(pool, code);
     } else {
         pfx_contest_enter(pool, code);
     }
@@ -126,6 +126,7 @@ void pfx_builds_start(PfxPool *pool, PfxPurpose purpose) {
     pfx_hotspots_claim(pool->hotspots, purpose, request);
     exclude_units(pool, request);
     if (purpose == PFX_FOR_OPTIMISING) {
+        pool->hurried_at_ns = 0;
         pfx_version_clear(&pool->candidate);
         pool->candidate.hot = g_array_append_vals(g_array_new(FALSE, FALSE, sizeof(uint64_t)),
                                                   request->hot, request->n_hot);
@@ -143,12 +144,16 @@ void pfx_builds_start(PfxPool *pool, PfxPurpose purpose) {
 }
 
 static bool is_due(const PfxPool *pool, PfxPurpose purpose) {
-    if (has_new_phase(pool, purpose))
+    bool has_drifted = purpose == PFX_FOR_COUNTING &&
+                       pfx_hotspots_unclaimed(pool->hotspots, purpose) >= DRIFT_SHARE;
+
+    if (!pool->accepts[purpose])
+        return false;
+    if (has_new_phase(pool, purpose) ||
+        (has_drifted && has_new_phase(pool, PFX_FOR_OPTIMISING) && !pfx_bursts_are_fresh(pool)))
         return pool->own_ns >= pool->new_phase_ns + LOOK_NS;
-    return pool->accepts[purpose] && pool->own_ns >= pool->builds[purpose].due_ns &&
-           (pool->wants_retry[purpose] ||
-            (purpose == PFX_FOR_COUNTING &&
-             pfx_hotspots_unclaimed(pool->hotspots, purpose) >= DRIFT_SHARE));
+    return pool->own_ns >= pool->builds[purpose].due_ns &&
+           (pool->wants_retry[purpose] || has_drifted);
 }
 
 void pfx_builds_advance(PfxPool *pool) {
@@ -156,6 +161,8 @@ void pfx_builds_advance(PfxPool *pool) {
         pool->new_phase_ns = 0;
     else if (pool->new_phase_ns == 0)
         pool->new_phase_ns = pool->own_ns;
+    if (pool->early_bursts_left > 0) /* On many cores they span much CPU time. */
+        pool->hurried_at_ns = pool->own_ns;
     if (pool->is_building || pool->trial || pool->early_bursts_left > 0 ||
         !pfx_pool_draw_member(pool, NULL))
         return;
@@ -163,10 +170,12 @@ void pfx_builds_advance(PfxPool *pool) {
     for (int purpose = 0; purpose < PFX_PURPOSES; purpose++) {
         if (!is_due(pool, purpose))
             continue;
-        if (pool->recent_own_ns >= MIN_OWN_SHARE * pool->recent_cpu_ns)
-            pfx_builds_start(pool, purpose);
-        else
+        if (pool->recent_own_ns < MIN_OWN_SHARE * pool->recent_cpu_ns)
             pfx_pool_note(pool, "left alone: nearly all CPU time goes to the kernel or other code");
+        else if (purpose == PFX_FOR_OPTIMISING && pool->counting && !pfx_bursts_are_fresh(pool))
+            pfx_bursts_hurry(pool);
+        else
+            pfx_builds_start(pool, purpose);
         return;
     }
 }

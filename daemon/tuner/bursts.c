@@ -6,6 +6,7 @@ static const uint64_t BURST_NS = 10 * PFX_NS_PER_MS, GAP_NS = 6000 * PFX_NS_PER_
 /* Bursts come more often while a first profile, or one for new hot code, is awaited. */
 static const uint64_t EARLY_GAP_NS = 100 * PFX_NS_PER_MS;
 enum { EARLY_BURSTS = 30 };
+static const uint64_t FRESH_NS = 20 * PFX_NS_PER_S;
 
 void pfx_bursts_collect(PfxMember *member, const PfxLoadedImage *image, uint64_t cpu_ns) {
     pfx_counter_reader_collect(image->counters, cpu_ns, pfx_process_batch(member->agent->process),
@@ -60,11 +61,22 @@ static void on_timer(uv_timer_t *timer) {
                        0);
 }
 
-void pfx_bursts_start(PfxPool *pool, PfxCode *code, bool is_urgent) {
+void pfx_bursts_hurry(PfxPool *pool) {
+    pool->early_bursts_left = EARLY_BURSTS;
+    pool->hurried_at_ns = pool->own_ns;
+    g_hash_table_remove_all(pool->running);
+    uv_timer_start(pool->burst_timer, on_timer, 0, 0);
+}
+
+bool pfx_bursts_are_fresh(const PfxPool *pool) {
+    return pool->hurried_at_ns > 0 && pool->own_ns - pool->hurried_at_ns < FRESH_NS;
+}
+
+void pfx_bursts_start(PfxPool *pool, PfxCode *code) {
+    bool is_awaited = !pool->counting || pfx_builds_see_new_phase(pool);
+
     pfx_code_unref(pool->counting);
     pool->counting = code;
-    pool->early_bursts_left = is_urgent ? EARLY_BURSTS : 0;
-    if (is_urgent)
-        g_hash_table_remove_all(pool->running);
-    uv_timer_start(pool->burst_timer, on_timer, 0, 0);
+    if (is_awaited)
+        pfx_bursts_hurry(pool);
 }

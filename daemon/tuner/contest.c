@@ -21,6 +21,12 @@ static void end_trial(PfxPool *pool) {
     pool->contestant = NULL;
 }
 
+static void claim_hotspots(const PfxPool *pool, const PfxVersion *version) {
+    for (guint i = 0; i < version->hot->len; i++)
+        pfx_hotspots_claim_one(pool->hotspots, PFX_FOR_OPTIMISING,
+                               g_array_index(version->hot, uint64_t, i));
+}
+
 /* The same hot code gets another chance, after the ever longer gap between builds. */
 static void discard(PfxPool *pool, PfxVersion *version, PfxGenerationState state,
                     const char *reason) {
@@ -29,6 +35,7 @@ static void discard(PfxPool *pool, PfxVersion *version, PfxGenerationState state
     record(pool, version, state);
     pfx_pool_log(pool, 0, "%s: %s", verb, reason);
     pfx_pool_note(pool, "%s: %s", verb, reason);
+    claim_hotspots(pool, version);
     pfx_version_clear(version);
     pfx_builds_retry_later(pool, PFX_FOR_OPTIMISING);
 }
@@ -77,8 +84,7 @@ void pfx_contest_adopt(PfxPool *pool, PfxCode *code, const Pfx__KeptCode *cached
     pool->kept.record.cost_error = cached->cost_error;
     pool->kept.hot = g_array_append_vals(g_array_new(FALSE, FALSE, sizeof(uint64_t)), cached->hot,
                                          cached->n_hot);
-    for (size_t i = 0; i < cached->n_hot; i++)
-        pfx_hotspots_claim_one(pool->hotspots, PFX_FOR_OPTIMISING, cached->hot[i]);
+    claim_hotspots(pool, &pool->kept);
     start_keeping(pool, "taken from the cache");
 }
 

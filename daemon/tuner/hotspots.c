@@ -7,11 +7,15 @@ static const double MEMORY_NS = 10e9; /* CPU time in which a share falls to 1/e.
 /* Two thresholds, so that a function near one does not come and go. */
 static const double BECOMES_HOT = 1e-4, BECOMES_COLD = 2e-5;
 
+/* Room for chance above a share that kept code has left in the original. */
+static const double REMNANT_FACTOR = 4, REMNANT_MARGIN = 0.002;
+
 typedef struct {
     uint64_t offset, size;
     double weight; /* Its smoothed CPU time. */
     uint64_t recent;
-    bool is_hot, is_active, claimed[PFX_PURPOSES];
+    double claimed[PFX_PURPOSES]; /* The share that is no news. */
+    bool is_hot, is_active;
 } Function;
 
 struct PfxHotspots {
@@ -51,7 +55,7 @@ void pfx_hotspots_add(PfxHotspots *hotspots, uint64_t offset, uint64_t cpu_ns) {
     function->recent += cpu_ns;
 }
 
-void pfx_hotspots_update(PfxHotspots *hotspots) {
+void pfx_hotspots_update(PfxHotspots *hotspots, bool has_kept_code) {
     double fading = exp(-(double)hotspots->recent / MEMORY_NS);
 
     hotspots->weight = hotspots->weight * fading + (double)hotspots->recent;
@@ -64,6 +68,9 @@ void pfx_hotspots_update(PfxHotspots *hotspots) {
         double share = function->weight / hotspots->weight;
         function->is_active = share >= BECOMES_COLD;
         function->is_hot = share >= BECOMES_HOT || (function->is_hot && function->is_active);
+        if (has_kept_code)
+            function->claimed[PFX_FOR_OPTIMISING] =
+                MIN(function->claimed[PFX_FOR_OPTIMISING], REMNANT_FACTOR * share + REMNANT_MARGIN);
         if (!function->is_active) {
             function->weight = 0;
             g_ptr_array_remove_index_fast(hotspots->active, i);
@@ -77,8 +84,8 @@ double pfx_hotspots_unclaimed(const PfxHotspots *hotspots, PfxPurpose purpose) {
     for (guint i = 0; i < hotspots->active->len; i++) {
         const Function *function = hotspots->active->pdata[i];
 
-        if (function->is_hot && !function->claimed[purpose])
-            share += function->weight / hotspots->weight;
+        if (function->is_hot)
+            share += MAX(function->weight / hotspots->weight - function->claimed[purpose], 0);
     }
     return share;
 }
@@ -97,10 +104,10 @@ void pfx_hotspots_claim_one(PfxHotspots *hotspots, PfxPurpose purpose, uint64_t 
     Function *function = pfx_range_at(hotspots->functions, offset);
 
     if (function)
-        function->claimed[purpose] = true;
+        function->claimed[purpose] = 1;
 }
 
 void pfx_hotspots_release(PfxHotspots *hotspots, PfxPurpose purpose) {
     for (guint i = 0; i < hotspots->functions->len; i++)
-        g_array_index(hotspots->functions, Function, i).claimed[purpose] = false;
+        g_array_index(hotspots->functions, Function, i).claimed[purpose] = 0;
 }

@@ -14,8 +14,11 @@ void pfx_hotspots_free(PfxHotspots *hotspots);
 void pfx_hotspots_add(PfxHotspots *hotspots, uint64_t offset, uint64_t cpu_ns);
 
 /* Folds in the samples since the last call. Old ones fade with the CPU time that follows, not with
- * the clock, so an idle program forgets nothing. */
-void pfx_hotspots_update(PfxHotspots *hotspots);
+ * the clock, so an idle program forgets nothing.
+ *
+ * Where kept code takes over from a function, the claim on it shrinks with its share. If the
+ * original then runs again, new callers have reached it. */
+void pfx_hotspots_update(PfxHotspots *hotspots, bool has_kept_code);
 
 /* The total share of the hot functions that were not yet claimed for @purpose. */
 double pfx_hotspots_unclaimed(const PfxHotspots *hotspots, PfxPurpose purpose);

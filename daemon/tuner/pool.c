@@ -194,7 +194,7 @@ static void on_tick(uv_timer_t *timer) {
         member->cpu_ns = cpu_ns;
         member->activity *= ACTIVITY_FADING;
     }
-    pfx_hotspots_update(pool->hotspots);
+    pfx_hotspots_update(pool->hotspots, pool->kept.code != NULL);
     pfx_pool_advance(pool);
 }
 

@@ -53,7 +53,8 @@ struct PfxPool {
     PfxCode *counting;
     uv_timer_t *burst_timer;
     unsigned early_bursts_left;
-    GHashTable *running; /* The functions that bursts in this counting code have seen. */
+    uint64_t hurried_at_ns; /* Of the last quick series, or 0 once a build has used it. */
+    GHashTable *running;    /* The functions that bursts have seen since it began. */
 
     /* contest.c */
     PfxVersion kept, candidate;
@@ -107,7 +108,9 @@ void pfx_builds_retry_later(PfxPool *pool, PfxPurpose purpose);
 bool pfx_builds_see_new_phase(const PfxPool *pool);
 
 /* bursts.c */
-void pfx_bursts_start(PfxPool *pool, PfxCode *code, bool is_urgent);
+void pfx_bursts_start(PfxPool *pool, PfxCode *code); /* Takes over @code. */
+void pfx_bursts_hurry(PfxPool *pool); /* A quick series, as an optimised build needs. */
+bool pfx_bursts_are_fresh(const PfxPool *pool);
 void pfx_bursts_collect(PfxMember *member, const PfxLoadedImage *image, uint64_t cpu_ns);
 
 /* contest.c */

@@ -52,7 +52,9 @@ void pfx_tuner_sample(PfxAgent *agent, const PfxStackFrame *frame, uint64_t cpu_
     member->activity += (double)cpu_ns;
     pool->own_ns += cpu_ns;
     pool->recent_own_ns += (double)cpu_ns;
-    pfx_hotspots_add(pool->hotspots, origin ? UINT64_MAX : frame->offset, cpu_ns);
+    /* Otherwise the original runs only because we make it. */
+    if (!pool->kept.code || (member->kept && pool->contestant != member))
+        pfx_hotspots_add(pool->hotspots, origin ? UINT64_MAX : frame->offset, cpu_ns);
     for (guint i = 0; origin && i < member->images->len; i++) {
         PfxLoadedImage *image = member->images->pdata[i];
 
