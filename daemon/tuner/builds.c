@@ -56,6 +56,10 @@ static void end_build(PfxPool *pool, PfxCode *code, const char *failure) {
 
     if (pool->swap != PFX__SWAP__SWAP_NONE) {
         pfx_forced_built(pool, code);
+    } else if (!code && purpose == PFX_FOR_OPTIMISING && pool->candidate.faces_kept &&
+               pfx_pool_is_allowed(pool)) {
+        pool->ignores_kept = true; /* It may have inlined everything that a trial could count. */
+        pfx_builds_start(pool, purpose);
     } else if (!code || !pfx_pool_is_allowed(pool)) {
         pfx_builds_retry_later(pool, purpose);
         pfx_code_unref(code);
@@ -103,7 +107,7 @@ static void on_evidence(void *data, const GError *failure) {
 
 /* A trial cannot count calls that kept code has inlined, nor those of an earlier phase. */
 static void exclude_units(const PfxPool *pool, Pfx__Compile *request) {
-    const Pfx__Object *kept = pool->kept.code ? pool->kept.code->object : NULL;
+    const Pfx__Object *kept = pool->candidate.faces_kept ? pool->kept.code->object : NULL;
     const Pfx__Object *counting = pool->counting ? pool->counting->object : NULL;
 
     for (size_t i = 0; counting && g_hash_table_size(pool->running) && i < counting->n_counted; i++)
@@ -124,12 +128,14 @@ void pfx_builds_start(PfxPool *pool, PfxPurpose purpose) {
     for (guint i = 0; i < pool->interposed->len; i++)
         PFX_APPEND(request, interposed, g_array_index(pool->interposed, uint64_t, i));
     pfx_hotspots_claim(pool->hotspots, purpose, request);
-    exclude_units(pool, request);
     if (purpose == PFX_FOR_OPTIMISING) {
         pool->hurried_at_ns = 0;
         pfx_version_clear(&pool->candidate);
         pool->candidate.hot = g_array_append_vals(g_array_new(FALSE, FALSE, sizeof(uint64_t)),
                                                   request->hot, request->n_hot);
+        pool->candidate.faces_kept = pool->kept.code && !pool->ignores_kept;
+        pool->ignores_kept = false;
+        exclude_units(pool, request);
     }
     pool->is_building = true;
     pool->building_for = purpose;

@@ -144,9 +144,13 @@ static void on_round(PfxMember *member, const Pfx__Outcome *outcome) {
     }
 }
 
+static bool faces_kept(const PfxPool *pool) {
+    return pool->candidate.code && pool->candidate.faces_kept;
+}
+
 static void run_round(PfxPool *pool, PfxMember *member, PfxLoadedImage *image) {
     const PfxLoadedImage *baseline =
-        pool->candidate.code ? pfx_member_find_image(member, member->kept) : NULL;
+        faces_kept(pool) ? pfx_member_find_image(member, member->kept) : NULL;
     protobuf_c_boolean new_first[PFX_PAIRS_PER_ROUND];
     Pfx__Trial round = PFX__TRIAL__INIT;
 
@@ -172,8 +176,7 @@ static void choose_contestant(PfxPool *pool, const PfxCode *code) {
     } else if (drawn) {
         pool->contestant = drawn;
         pfx_pool_log(pool, drawn->agent->process->pid, "trying %u functions against the %s code",
-                     code->object->functions,
-                     pool->candidate.code && pool->kept.code ? "kept" : "original");
+                     code->object->functions, faces_kept(pool) ? "kept" : "original");
         if (pool->candidate.code) {
             pool->candidate.record.pid = drawn->agent->process->pid;
             record(pool, &pool->candidate, PFX_INSTALLED);

@@ -12,7 +12,8 @@
 typedef struct {
     PfxCode *code; /* NULL for none. */
     PfxGeneration record;
-    GArray *hot; /* The offsets of the hot functions that it was built for. */
+    GArray *hot;     /* The offsets of the hot functions that it was built for. */
+    bool faces_kept; /* Its trial is against the kept code, not the original. */
 } PfxVersion;
 
 /* Times are the pool's own_ns, so an idle program costs nothing. */
@@ -45,6 +46,7 @@ struct PfxPool {
 
     /* builds.c */
     bool is_building, wants_retry[PFX_PURPOSES];
+    bool ignores_kept; /* In the next optimised build. */
     PfxPurpose building_for;
     PfxBackoff builds[PFX_PURPOSES];
     uint64_t new_phase_ns; /* When much new hot code was first seen, or 0. */
