@@ -299,8 +299,9 @@ static PfxSession *covering_session(const PfxDaemon *daemon, pid_t pid, uid_t ow
 PfxProcess *pfx_follow_process(PfxDaemon *daemon, pid_t pid, uid_t owner, bool own_session,
                                bool from_exec, GError **error) {
     PfxProcess *known = g_hash_table_lookup(daemon->processes, &pid);
-    if (known && !own_session && known->owner == 0) /* Root's, though it has given root up. */
-        return known;
+    /* What root started stays root's, though it has given root up. */
+    if (!own_session && (known ? known->owner == 0 : covering_session(daemon, pid, 0) != NULL))
+        owner = 0;
     g_autoptr(PfxProcess) process = pfx_process_open(pid, owner, error);
     if (!process)
         return NULL;

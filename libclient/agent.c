@@ -44,9 +44,12 @@ bool pfx_agent_is_interrupted(void) {
 static bool is_readable(int fd, int timeout_ms) {
     struct pollfd waited[] = { { fd, POLLIN, 0 }, { agent.doorbell, POLLIN, 0 } };
 
-    poll(waited, 2, timeout_ms);
-    if (pfx_is_newly_confined())
-        pfx_stand_still();
+    for (bool was_interrupted = true;
+         was_interrupted;) { /* A change of user interrupts every thread. */
+        was_interrupted = poll(waited, 2, timeout_ms) < 0 && errno == EINTR;
+        if (pfx_is_newly_confined())
+            pfx_stand_still();
+    }
     if (waited[1].revents && !agent.is_stopping) /* The program uses that signal itself. */
         poll(waited, 1, CHILD_DELAY_MS);
     return waited[0].revents;
