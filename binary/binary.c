@@ -225,7 +225,7 @@ bool pfx_binary_is_plt(const PfxBinary *binary, uint64_t address) {
 GHashTable *pfx_binary_exports(const PfxBinary *binary) {
     enum { NOT_THE_DEFAULT_VERSION = 0x8000 };
     GHashTable *exports = g_hash_table_new(g_str_hash, g_str_equal);
-    GElf_Shdr header;
+    GElf_Shdr header = { 0 };
     Elf_Data *versions = elf_getdata(find_section(binary->elf, ".gnu.version", &header), NULL);
     Elf_Data *symbols = elf_getdata(find_section(binary->elf, ".dynsym", &header), NULL);
     GElf_Sym symbol;

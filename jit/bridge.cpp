@@ -7,6 +7,7 @@
 #include <llvm/IR/DebugInfoMetadata.h>
 #include <llvm/IR/Dominators.h>
 #include <llvm/IR/Module.h>
+#include <llvm/IR/ReplaceConstant.h>
 #include <llvm/Passes/PassBuilder.h>
 #include <llvm/ProfileData/InstrProfWriter.h>
 #include <llvm/Support/VirtualFileSystem.h>
@@ -124,6 +125,10 @@ void pfx_llvm_keep_flags(LLVMModuleRef module, const char *const *kept) {
 
 bool pfx_llvm_materialize(LLVMModuleRef module) {
     return !errorToBool(unwrap(module)->materializeAll());
+}
+
+void pfx_llvm_expand_expressions_of(LLVMValueRef global) {
+    convertUsersOfConstantsToInstructions(unwrap<Constant>(global));
 }
 
 void pfx_llvm_replace_uses(LLVMValueRef function, LLVMValueRef replacement, bool keep_calls) {

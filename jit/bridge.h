@@ -39,6 +39,9 @@ bool pfx_llvm_materialize(LLVMModuleRef module);
 /* Keeps only the module flags named in @kept, a list that ends with NULL. */
 void pfx_llvm_keep_flags(LLVMModuleRef module, const char *const *kept);
 
+/* Afterwards, instructions use @global directly, not through constant expressions. */
+void pfx_llvm_expand_expressions_of(LLVMValueRef global);
+
 /* Leaves block addresses alone and, with @keep_calls, direct calls too. */
 void pfx_llvm_replace_uses(LLVMValueRef function, LLVMValueRef replacement, bool keep_calls);
 

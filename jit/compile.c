@@ -68,15 +68,25 @@ static void call_accessor_for(LLVMModuleRef module, LLVMValueRef variable, const
     pfx_ir_add_attribute(accessor, "memory", 0); /* memory(none) */
     pfx_ir_add_attribute(accessor, "nounwind", 0);
     pfx_ir_add_attribute(accessor, "willreturn", 0);
-    for (LLVMUseRef use = LLVMGetFirstUse(variable), next; use; use = next) {
+    pfx_llvm_expand_expressions_of(variable);
+    for (LLVMUseRef use; (use = LLVMGetFirstUse(variable));) {
         LLVMValueRef user = LLVMGetUser(use);
+        LLVMValueRef function = LLVMGetBasicBlockParent(LLVMGetInstructionParent(user));
 
-        next = LLVMGetNextUse(use);
-        if (!pfx_ir_calls(user, "llvm.threadlocal.address"))
+        LLVMPositionBuilderBefore(builder,
+                                  LLVMIsAPHINode(user)
+                                      ? LLVMGetFirstInstruction(LLVMGetEntryBasicBlock(function))
+                                      : user);
+        LLVMValueRef address = LLVMBuildCall2(builder, type, accessor, NULL, 0, "");
+        if (pfx_ir_calls(user, "llvm.threadlocal.address")) {
+            LLVMReplaceAllUsesWith(user, address);
+            LLVMInstructionEraseFromParent(user);
             continue;
-        LLVMPositionBuilderBefore(builder, user);
-        LLVMReplaceAllUsesWith(user, LLVMBuildCall2(builder, type, accessor, NULL, 0, ""));
-        LLVMInstructionEraseFromParent(user);
+        }
+        /* Clang uses the guards of C++ objects directly. */
+        for (int i = 0; i < LLVMGetNumOperands(user); i++)
+            if (LLVMGetOperand(user, i) == variable)
+                LLVMSetOperand(user, i, address);
     }
     LLVMDisposeBuilder(builder);
 }

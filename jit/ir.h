@@ -16,6 +16,10 @@
 #define PFX_EACH_USE(u, value) for (LLVMUseRef u = LLVMGetFirstUse(value); u; u = LLVMGetNextUse(u))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 void *pfx_ir_allocate(size_t count, size_t size); /* Zeroed, and never NULL. */
 
 /* Every function, variable, alias and ifunc. A symbol's number is its place in this array, which
@@ -37,3 +41,7 @@ bool pfx_ir_is_for_lto(LLVMModuleRef module); /* Thin or full. */
 LLVMAttributeRef pfx_ir_attribute(LLVMContextRef context, const char *name, uint64_t value);
 void pfx_ir_add_attribute(LLVMValueRef function, const char *name, uint64_t value);
 bool pfx_ir_has_attribute(LLVMValueRef function, const char *name);
+
+#ifdef __cplusplus
+}
+#endif

@@ -117,9 +117,7 @@ static void check_constant(Check *check, LLVMValueRef constant) {
     PfxSymbol *symbol = g_hash_table_lookup(check->symbol_of, constant);
     if (!symbol || (symbol->is_library_function && !symbol->function))
         return;
-    if (pfx_ir_is_thread_local(constant))
-        block(check, "it uses a thread-local variable in an unusual way");
-    else if (pfx_symbol_has_address(symbol))
+    if (pfx_symbol_has_address(symbol))
         return;
     else if (pfx_is_known_constant(constant))
         check_constant(check, LLVMGetInitializer(constant));
@@ -171,14 +169,6 @@ static void check_call(Check *check, LLVMValueRef call) {
 }
 
 static void check_instruction(Check *check, LLVMValueRef instruction) {
-    if (pfx_ir_calls(instruction, "llvm.threadlocal.address")) {
-        const PfxSymbol *symbol =
-            g_hash_table_lookup(check->symbol_of, LLVMGetOperand(instruction, 0));
-
-        if (!symbol || !symbol->slots[PFX_SLOT_ACCESSOR])
-            block(check, "it uses a thread-local variable in an unusual way");
-        return;
-    }
     if (LLVMIsACallBrInst(instruction))
         block(check, "it has inline assembly");
     if (pfx_ir_is_call(instruction))

@@ -167,6 +167,11 @@ static void choose_targets(Writer *writer, Global *global) {
     bool needs_address = !LLVMIsAFunction(value) || pfx_llvm_is_address_taken(value) ||
                          (is_exported_by_library(value) && is_strong_definition(value));
 
+    /* Calls are the same either way. But without PIC, a slot for a function that seems local would
+     * make its PLT entry its address in the whole process. */
+    if (!needs_address && LLVMIsDeclaration(value) &&
+        LLVMGetVisibility(value) == LLVMDefaultVisibility)
+        pfx_llvm_set_dso_local(value, false);
     value = as_code_sees_it(writer, value);
     if (pfx_ir_is_code(value) && !LLVMIsAGlobalIFunc(value) &&
         LLVMGetLinkage(value) != LLVMExternalWeakLinkage)
@@ -385,9 +390,10 @@ void pfx_add_blocks(LLVMModuleRef module, PfxRecordKey key, const PfxSurvivor *s
 
     fill_block(&writer, writer.root, forgotten);
     for (Global **at = in_order; *at; at++) {
-        if ((*at)->block)
-            fill_block(&writer, (*at)->block, (*at)->references);
-        if ((*at)->block && LLVMIsAFunction((*at)->value))
+        if (!(*at)->references)
+            continue;
+        fill_block(&writer, (*at)->block, (*at)->references);
+        if (LLVMIsAFunction((*at)->value))
             refer_to_block(&writer, (*at)->value, (*at)->block);
     }
 

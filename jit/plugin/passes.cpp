@@ -5,11 +5,14 @@
 // clang skip its own run of them. With or without -fprofile-use, each then runs exactly once.
 #include "jit/plugin/embed.h"
 
+#include "jit/ir.h"
+
 #include <llvm/ADT/StringSet.h>
 #include <llvm/IR/Module.h>
 #include <llvm/Passes/PassBuilder.h>
 #include <llvm/Transforms/IPO/GlobalDCE.h>
 #include <llvm/Transforms/IPO/ModuleInliner.h>
+#include <llvm/Transforms/IPO/SCCP.h>
 
 using namespace llvm;
 
@@ -30,15 +33,24 @@ struct Step : PassInfoMixin<Step> {
     }
 };
 
+// Clang leaves the specialising of functions to the link, if that will optimise.
+struct Propagation : PassInfoMixin<Propagation> {
+    bool may_specialise;
+
+    explicit Propagation(OptimizationLevel level) : may_specialise(!level.isOptimizingForSize()) {}
+    PreservedAnalyses run(Module &module, ModuleAnalysisManager &analyses) const {
+        return IPSCCPPass(may_specialise && !pfx_ir_is_for_lto(wrap(&module)))
+            .run(module, analyses);
+    }
+};
+
 // Mirrors PassBuilder::buildModuleSimplificationPipeline and addPreInlinerPasses.
 void add_pgo_prefix(PassBuilder &builder, ModulePassManager &passes, OptimizationLevel level) {
     const std::string simplify = "simplifycfg<switch-range-to-icmp>";
     const std::string combine = "instcombine<no-verify-fixpoint>";
-    const std::string propagate =
-        level.isOptimizingForSize() ? "ipsccp<no-func-spec>" : "ipsccp<func-spec>";
-    cantFail(builder.parsePassPipeline(passes, propagate +
-                                                   ",called-value-propagation,globalopt,"
-                                                   "function<eager-inv>(mem2reg," +
+    passes.addPass(Propagation(level));
+    cantFail(builder.parsePassPipeline(passes, "called-value-propagation,globalopt,"
+                                               "function<eager-inv>(mem2reg," +
                                                    combine + "," + simplify + ")"));
 
     InlineParams thresholds;
