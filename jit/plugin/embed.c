@@ -105,8 +105,8 @@ PfxSnapshot *pfx_snapshot_take(LLVMModuleRef module) {
         if (LLVMIsAFunction(global)) {
             symbol->calling_convention = LLVMGetFunctionCallConv(global);
             /* This makes the definition inexact, as an inline function's is: callers may still
-             * inline it, but learn nothing more (unused arguments, memory effects) from an
-             * optimised body that we may replace. */
+             * inline it, but learn nothing else (unused arguments, memory effects) from a body
+             * that we may replace. */
             if (pfx_ir_is_defined_here(global))
                 pfx_ir_add_attribute(global, "nobuiltin", 0);
         } else if (LLVMIsAGlobalVariable(global) && pfx_ir_is_defined_here(global) &&

@@ -85,8 +85,6 @@ extern "C" __attribute__((visibility("default"))) void pfx_register_passes(PassB
             if (level == OptimizationLevel::O0)
                 return;
             add_pgo_prefix(builder, passes, level);
-            // What is true of the snapshot is true of every recompile, so callers may rely on it.
-            cantFail(builder.parsePassPipeline(passes, "cgscc(function-attrs),rpo-function-attrs"));
             passes.addPass(Step([state](Module &module) {
                 state->snapshot = pfx_snapshot_take(wrap(&module));
                 state->repeating_prefix = true;
