@@ -42,7 +42,8 @@ FILTERS = ["hunspell"]
 NAME = "app"
 PROGRAM_CORE, LOAD_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
 
-MIN_SUITE_SECONDS = 30  # A shorter suite is repeated, for enough swaps and samples.
+MIN_SAMPLED_SECONDS = 0.2  # About 100 samples; a suite is repeated until its share rests on them.
+MAX_REPEAT_SECONDS = 120
 MAX_SUITE_SECONDS = 900
 MIN_SWAPPED_SHARE = 0.5
 WARM_UP_SECONDS = 4  # Enough to fill memcached's memory.
@@ -125,6 +126,12 @@ def tally(outcomes: dict[str, str]) -> str:
     return f"{counts['passed']} / {counts['failed']} / {counts['skipped']}"
 
 
+def own_cpu_seconds(program: str, top: Any) -> float:
+    """Without the test harness and the system's libraries."""
+    own = {path.name for path in built(program, "plugin").rglob("*")}
+    return math.fsum(it["cpu_seconds"] for it in top["functions"] if it["binary"] in own)
+
+
 @dataclass
 class Result:
     rows: list[Row]
@@ -139,23 +146,26 @@ def suites(program: str, _rounds: int) -> Result:
     log.unlink(missing_ok=True)
     with fresh_daemon():
         run_tests(program, "plugin", "warm")
-        start = time.monotonic()
-        while time.monotonic() < start + MIN_SUITE_SECONDS:
+        end, sampled = time.monotonic() + MAX_REPEAT_SECONDS, 0.0
+        while sampled < MIN_SAMPLED_SECONDS and time.monotonic() < end:
             report += run_tests(program, "plugin", "suite")
-            runs += 1
-        share, skipped = (
-            query("top", NAME)["swapped_share"],
-            query("status", NAME)["jit"]["skipped"],
-        )
+            top = query("top", NAME, "--rows", "100000")
+            runs, sampled = runs + 1, own_cpu_seconds(program, top)
+        share, skipped = top["swapped_share"], query("status", NAME)["jit"]["skipped"]
     swapped = outcomes_of(report)
     row = {
         "plain": tally(plain),
         "swapped": tally(swapped),
         "runs": str(runs),
-        "own CPU time in swapped code": f"{share:.0%}",
-        "functions skipped": str(len(skipped)),
+        "own CPU time sampled (s)": f"{sampled:.2f}",
+        "of that in swapped code": f"{share:.0%}",
     }
-    notes = [f"{test} {it} on the plain build" for test, it in plain.items() if it != "passed"]
+    notes = [
+        f"{outcome} on the plain build: {', '.join(tests)}"
+        for outcome in ("failed", "skipped")
+        if (tests := [test for test in plain if plain[test] == outcome])
+    ]
+    notes += [f"not recompiled: {it['function']} ({it['reason']})" for it in skipped]
     faults = [
         f"{test} {swapped.get(test, 'did not run')} with swaps; see {log}"
         for test in plain
