@@ -1,5 +1,7 @@
 #include "jit/codegen.h"
 
+#include "jit/escapes.h"
+
 #include <llvm-c/Analysis.h>
 #include <llvm-c/Support.h>
 #include <llvm-c/Target.h>
@@ -14,6 +16,7 @@ static const struct {
                               "tailcallelim),elim-avail-extern,globaldce",
                               LLVMCodeGenLevelLess },
     [PFX_RECIPE_OPTIMISED] = { "default<O2>", LLVMCodeGenLevelDefault },
+    [PFX_RECIPE_PLAIN] = { "globaldce,default<O2>", LLVMCodeGenLevelDefault },
 };
 
 void pfx_codegen_init(void) {
@@ -148,8 +151,10 @@ bool pfx_generate_code(PfxSession *session, LLVMModuleRef module, PfxRecipe reci
         LLVMCreateTargetMachine(target, LLVMGetTarget(module), "", "", recipes[recipe].level,
                                 LLVMRelocPIC, LLVMCodeModelSmall);
     bool ok = verify(module, error) &&
-              pfx_run_passes(session, module, recipes[recipe].passes, machine, error) &&
-              emit(session, machine, module, &object->elf, error);
+              pfx_run_passes(session, module, recipes[recipe].passes, machine, error);
+    if (ok && recipe != PFX_RECIPE_PLAIN)
+        pfx_add_escapes(module, object);
+    ok = ok && verify(module, error) && emit(session, machine, module, &object->elf, error);
     LLVMDisposeTargetMachine(machine);
     return ok;
 }

@@ -3,7 +3,7 @@
 
 #include "jit/modules.h"
 
-typedef enum { PFX_RECIPE_COUNTING, PFX_RECIPE_OPTIMISED } PfxRecipe;
+typedef enum { PFX_RECIPE_COUNTING, PFX_RECIPE_OPTIMISED, PFX_RECIPE_PLAIN } PfxRecipe;
 
 void pfx_codegen_init(void);
 

@@ -1,5 +1,6 @@
-/* The compile job. Its first Evidence is the binary to recompile. */
+/* The jobs that generate code. The first Evidence of a compile is the binary to recompile. */
 #include "jit/compile.h"
+#include "jit/rescue.h"
 #include "worker/jobs.h"
 #include "worker/repair.h"
 
@@ -37,5 +38,10 @@ bool pfx_job_compile(const Pfx__Job *job, const int *files, Pfx__Result *result,
         return pfx_fail(error, "no hot function is called often enough to measure a speed-up; "
                                "call profix_progress() after each piece of work");
     result->object = pfx_compile(subject->catalog, region, request->counting, error);
+    return result->object != NULL;
+}
+
+bool pfx_job_rescue(const Pfx__Rescue *request, Pfx__Result *result, GError **error) {
+    result->object = pfx_rescue(request, error);
     return result->object != NULL;
 }

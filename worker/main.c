@@ -42,6 +42,8 @@ static bool run(const Pfx__Job *job, const PfxFds *files, Pfx__Result *result, G
         return pfx_job_compile(job, files->fds, result, error);
     case PFX__JOB__TASK_LINK:
         return pfx_link(job->link, result, error);
+    case PFX__JOB__TASK_RESCUE:
+        return pfx_job_rescue(job->rescue, result, error);
     default:
         return pfx_fail(error, "the worker does not know this job");
     }

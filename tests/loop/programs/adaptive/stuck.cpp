@@ -1,0 +1,56 @@
+/* Exceptions are caught in the stuck loop, and the last one leaves through it. */
+#include "stuck.h"
+
+#include <stdexcept>
+#include <vector>
+
+namespace {
+
+struct Guard {
+    uint64_t &hash;
+    ~Guard() {
+        hash = mix(hash, 99);
+    }
+};
+
+__attribute__((noinline)) void check(uint64_t hash) {
+    if (hash % 4096 == 0)
+        throw std::range_error("unlucky");
+}
+
+__attribute__((noinline)) void serve(uint64_t &hash) {
+    Guard outer{ hash };
+    std::vector<uint64_t> recent(rounds);
+
+    for (;;) {
+        Guard inner{ hash };
+
+        if (!keep_going())
+            throw recent[0];
+        CHURN(hash);
+        try {
+            check(hash >> 20);
+        } catch (const std::range_error &) {
+            recent[0] += hash;
+        }
+    }
+}
+
+uint64_t exceptions() {
+    uint64_t hash = 1;
+
+    try {
+        serve(hash);
+    } catch (uint64_t recent) {
+        return mix(hash, recent);
+    }
+    return 0;
+}
+
+} // namespace
+
+int main(int argc, char **argv) {
+    static const Scenario scenarios[] = { { "exceptions", exceptions } };
+
+    return run_scenario(scenarios, argc, argv);
+}
