@@ -1,15 +1,13 @@
 #include "jit/region.h"
 
 #include "binary/inline_stacks.h"
-#include "proto/layout.h"
+#include "jit/units.h"
+#include "jit/waiting.h"
+#include "jit/work.h"
 
 /* In IR instructions. They bound the time that a compile takes. */
 enum { MAX_REGION = 250000, UNSAMPLED_BUDGET = 20000, SMALL_FUNCTION = 60 };
 static const double COVERED_SHARE = 0.998;
-
-/* Calls per CPU second. Fewer are too coarse for a slice; more make not inlining them costly. */
-static const double MIN_UNIT_RATE = 20, BEST_UNIT_RATE = 2e5, MAX_UNIT_RATE = 3e7;
-enum { UNIT_RECURSION_DEPTH = 3 };
 
 typedef struct {
     PfxFunction *function;
@@ -64,21 +62,13 @@ static int compare_descending(const void *left, const void *right) {
     return (a->key < b->key) - (a->key > b->key);
 }
 
-static double executed_instructions(const PfxFunction *function) {
-    double total = 0;
-
-    for (uint32_t i = 0; function->counts && i < function->graph->block_count; i++)
-        total += function->counts[i] * function->graph->blocks[i].operations[PFX_OP_ANY];
-    return total;
-}
-
 static GArray *rank_by_work(const PfxCatalog *catalog, double *total) {
     GArray *ranking = g_array_new(FALSE, FALSE, sizeof(Ranked));
 
     *total = 0;
     for (guint i = 0; i < catalog->functions->len; i++) {
         PfxFunction *function = catalog->functions->pdata[i];
-        Ranked ranked = { function, executed_instructions(function) };
+        Ranked ranked = { function, pfx_own_work(function) };
 
         *total += ranked.key;
         if (function->is_hot || function->value_scale > 0)
@@ -207,53 +197,23 @@ static void choose_entries(PfxRegion *region) {
     }
 }
 
-static bool reaches(const PfxFunction *from, const PfxFunction *target, int depth) {
-    for (guint i = 0; i < from->calls->len; i++) {
-        const PfxFunction *callee = g_array_index(from->calls, PfxCall, i).callee->function;
-
-        if (callee == target || (callee && depth > 1 && reaches(callee, target, depth - 1)))
-            return true;
-    }
-    return false;
+static void add_units(PfxRegion *region, GHashTable *inlined, const Pfx__Compile *request,
+                      double cpu_seconds) {
+    g_ptr_array_extend_and_steal(
+        region->units, pfx_choose_units(region->functions, inlined, request, cpu_seconds));
+    for (guint i = 0; i < region->units->len; i++)
+        g_hash_table_add(region->entries, region->units->pdata[i]);
 }
 
-/* Every call of a unit must cross its entry in both versions. New code is built that way; the
- * original must not have inlined it, merged its calls or turned its recursion into a loop. */
-static void choose_units(PfxRegion *region, PfxBinary *binary, const Pfx__Compile *request,
-                         double cpu_seconds) {
-    g_autoptr(GHashTable) inlined = pfx_inlined_functions(binary);
-    g_autoptr(GHashTable) excluded = g_hash_table_new(g_int64_hash, g_int64_equal);
-    g_autoptr(GArray) ranking = g_array_new(FALSE, FALSE, sizeof(Ranked));
-    bool has_counted_unit = false;
+static void skip_waiting(PfxRegion *region, GArray *ranking, GHashTable *inlined) {
+    for (guint i = ranking->len; i-- > 0;) {
+        PfxFunction *function = g_array_index(ranking, Ranked, i).function;
 
-    for (size_t i = 0; i < request->n_not_units; i++)
-        g_hash_table_add(excluded, &request->not_units[i]);
-    for (guint i = 0; i < region->functions->len; i++) {
-        PfxFunction *function = region->functions->pdata[i];
-        double rate = function->counts ? function->counts[0] / cpu_seconds : 0;
-        Ranked ranked = { function, rate <= BEST_UNIT_RATE ? rate : BEST_UNIT_RATE / rate };
-
-        /* Samples suggest calls even of a function that bursts never saw entered, such as main. */
-        if (function->bursts && function->value_scale == 0)
+        if (function->blocker || !pfx_mostly_waits(function, inlined))
             continue;
-        if (rate >= MIN_UNIT_RATE && rate <= MAX_UNIT_RATE && pfx_function_entry(function) &&
-            !function->is_pure && function->source_name &&
-            !g_hash_table_contains(inlined, function->source_name) &&
-            !g_hash_table_contains(excluded, &function->id))
-            g_array_append_val(ranking, ranked);
-    }
-    g_array_sort(ranking, compare_descending);
-    for (guint i = 0; i < ranking->len && region->units->len < PFX_MAX_UNITS; i++) {
-        const Ranked *ranked = &g_array_index(ranking, Ranked, i);
-        bool is_costly = ranked->key < 1;
-
-        if (is_costly && has_counted_unit)
-            break;
-        if (reaches(ranked->function, ranked->function, UNIT_RECURSION_DEPTH))
-            continue;
-        g_ptr_array_add(region->units, ranked->function);
-        g_hash_table_add(region->entries, ranked->function);
-        has_counted_unit |= ranked->function->value_scale > 0;
+        function->blocker = "it mostly waits for I/O";
+        g_ptr_array_add(region->skipped, function);
+        g_array_remove_index(ranking, i);
     }
 }
 
@@ -262,7 +222,9 @@ PfxRegion *pfx_region_to_optimise(const PfxCatalog *catalog, PfxBinary *binary,
     PfxRegion *region = region_new();
     double total, covered = 0;
     g_autoptr(GArray) ranking = rank_by_work(catalog, &total);
+    g_autoptr(GHashTable) inlined = pfx_inlined_functions(binary);
 
+    skip_waiting(region, ranking, inlined);
     for (guint i = 0; i < ranking->len; i++) {
         const Ranked *ranked = &g_array_index(ranking, Ranked, i);
 
@@ -274,6 +236,6 @@ PfxRegion *pfx_region_to_optimise(const PfxCatalog *catalog, PfxBinary *binary,
     add_callees(region, catalog, true, SMALL_FUNCTION, MAX_REGION);
     choose_entries(region);
     if (!request->marks_progress)
-        choose_units(region, binary, request, cpu_seconds);
+        add_units(region, inlined, request, cpu_seconds);
     return region;
 }
