@@ -2,7 +2,6 @@
 """Measures how the JIT adapts, and prints the table of docs/performance.md."""
 
 import argparse
-import json
 import os
 import subprocess
 import tempfile
@@ -15,14 +14,23 @@ from typing import Any
 
 from scipy import stats
 
-from loop import BENCH, FOREVER, fresh_daemon, interval, output_of, profiled, variant, workload
+from loop import (
+    BENCH,
+    FOREVER,
+    fresh_daemon,
+    interval,
+    output_of,
+    profiled,
+    variant,
+    wait_until,
+    workload,
+)
 
-PATIENCE_SECONDS = 300
 Jit = dict[str, Any]
 
 
 @contextmanager
-def running(command: Sequence[str]) -> Iterator[int]:
+def started(command: Sequence[str]) -> Iterator[int]:
     with subprocess.Popen(command) as process:
         try:
             yield process.pid
@@ -30,14 +38,8 @@ def running(command: Sequence[str]) -> Iterator[int]:
             process.terminate()
 
 
-def wait_until(name: str, condition: Callable[[Jit], object], pause: float = 0.2) -> Jit:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while time.monotonic() < deadline:
-        time.sleep(pause)
-        status = subprocess.run(["profixctl", "status", name, "--json"], capture_output=True)
-        if status.returncode == 0 and condition(jit := json.loads(status.stdout)["jit"]):
-            return dict(jit)
-    raise SystemExit(f"gave up waiting for {name}")
+def wait_for_jit(name: str, condition: Callable[[Jit], object], pause: float = 0.2) -> Jit:
+    return dict(wait_until(name, lambda status: condition(status["jit"]), pause)["jit"])
 
 
 def logged(jit: Jit, words: str, pid: int | None = None) -> bool:
@@ -47,16 +49,16 @@ def logged(jit: Jit, words: str, pid: int | None = None) -> bool:
 def seconds_to_restart(program: str) -> float:
     command = workload(program, variant(program, "plugin"))
     start = time.monotonic()
-    with running(profiled("app", command)) as pid:
-        wait_until("app", lambda jit: logged(jit, "installed", pid), pause=0.02)
+    with started(profiled("app", command)) as pid:
+        wait_for_jit("app", lambda jit: logged(jit, "installed", pid), pause=0.02)
         return time.monotonic() - start
 
 
 def restart(rounds: int) -> str:
     """Seconds from SQLite's start until it runs cached code, with a new daemon each time"""
     with fresh_daemon() as (_, folder):
-        with running(profiled("app", workload("sqlite", variant("sqlite", "plugin")))):
-            wait_until("app", lambda jit: jit["kept"])
+        with started(profiled("app", workload("sqlite", variant("sqlite", "plugin")))):
+            wait_for_jit("app", lambda jit: jit["kept"])
         os.environ["PROFIX_SOCKET"] = str(folder / "none")  # So each run has a private daemon.
         seconds = []
         for _ in range(rounds):
@@ -69,11 +71,11 @@ def seconds_to_follow_a_phase() -> float:
     with fresh_daemon() as (_, folder):
         switch = folder / "second-phase"
         lua = [variant("lua", "plugin"), "ref", FOREVER, str(BENCH / "adaptive/phases.lua")]
-        with running(profiled("app", ["env", f"PHASE_FILE={switch}", *lua])):
-            wait_until("app", lambda jit: jit["kept"])
+        with started(profiled("app", ["env", f"PHASE_FILE={switch}", *lua])):
+            wait_for_jit("app", lambda jit: jit["kept"])
             switch.touch()
             start = time.monotonic()
-            wait_until("app", lambda jit: jit["kept"] > 1)
+            wait_for_jit("app", lambda jit: jit["kept"] > 1)
             return time.monotonic() - start
 
 
@@ -84,15 +86,15 @@ def phase(rounds: int) -> str:
 
 def retrial(rounds: int) -> str:
     """Lua's cost in its first trial, and when it is tried again (one run)"""
-    with fresh_daemon(), running(profiled("app", workload("lua", variant("lua", "plugin")))):
-        first = wait_until("app", lambda jit: jit["kept"])
-        again = wait_until("app", lambda jit: logged(jit, "tried again"), pause=2)
+    with fresh_daemon(), started(profiled("app", workload("lua", variant("lua", "plugin")))):
+        first = wait_for_jit("app", lambda jit: jit["kept"])
+        again = wait_for_jit("app", lambda jit: logged(jit, "tried again"), pause=2)
     return ", ".join(f"{jit['generations'][-1]['cost']:.3f}" for jit in (first, again))
 
 
 def is_identical_code_kept(binary: Path) -> bool:
-    with running(profiled(binary.name, [str(binary)], "--no-bursts")):
-        jit = wait_until(binary.name, lambda it: it["kept"] + it["reverted"], pause=0.5)
+    with started(profiled(binary.name, [str(binary)], "--no-bursts")):
+        jit = wait_for_jit(binary.name, lambda it: it["kept"] + it["reverted"], pause=0.5)
     if not jit["generations"][-1]["cost"]:
         raise SystemExit(f"no verdict: {jit['reason']}")
     return bool(jit["kept"])

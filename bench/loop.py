@@ -6,6 +6,7 @@ import json
 import os
 import random
 import re
+import signal
 import statistics
 import subprocess
 import tempfile
@@ -14,13 +15,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from scipy import stats
 
-from race import race
+from race import compare, race, running
 
 BENCH = Path(__file__).resolve().parent
 FOREVER = "1000000"
+PATIENCE_SECONDS = 300
 Row = dict[str, str]
 
 
@@ -76,6 +79,23 @@ def summarise(rounds: Sequence[dict[str, float]]) -> Row:
     return {key: interval([it[key] for it in rounds], digits[key]) for key in rounds[0]}
 
 
+def print_row(name: str, row: Row, with_header: bool) -> None:
+    if with_header:
+        print(f"| | {' | '.join(row)} |\n|---|{'---|' * len(row)}")
+    print(f"| {name} | {' | '.join(row.values())} |", flush=True)
+
+
+def wait_until(name: str, condition: Callable[[Any], object], pause: float = 0.2) -> Any:
+    """Returns the first status of the program that meets the condition."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        time.sleep(pause)
+        answer = subprocess.run(["profixctl", "status", name, "--json"], capture_output=True)
+        if answer.returncode == 0 and condition(status := json.loads(answer.stdout)):
+            return status
+    raise SystemExit(f"gave up waiting for {name}")
+
+
 def race_against(
     base: Sequence[str], others: dict[str, Sequence[str]], seconds: float, warm_up: float
 ) -> dict[str, float]:
@@ -85,28 +105,32 @@ def race_against(
 
 
 def live(program: str) -> dict[str, float]:
-    """CPU time against -O2, from second 60 to second 90 of a run that shares its core."""
+    """CPU time against -O2, for 24 s from when code is kept, or from second 66 if none is."""
     plain = workload(program, variant(program, "plain"))
     plugin = workload(program, variant(program, "plugin"))
-    with fresh_daemon() as (daemon, _):
-        result = race_against(plain, {"live": profiled("live", plugin)}, 90, 2 / 3)
+    with fresh_daemon() as (daemon, _), running(profiled("live", plugin)) as ours:
+        start = time.monotonic()
+        wait_until("live", lambda it: it["jit"]["kept"] or time.monotonic() > start + 66, 0.5)
+        waited = time.monotonic() - start
+        with running(plain, plain) as plains:
+            _, control, cost = compare(plains + ours, 24)
         own, workers = cpu_seconds(daemon)
-    return result | {"daemon CPU (s)": own, "workers' CPU (s)": workers}
+    spent = {"waited (s)": waited, "daemon CPU (s)": own, "workers' CPU (s)": workers}
+    return {"control": control, "live": cost} | spent
+
+
+def without_daemon(command: Sequence[str], *settings: str) -> list[str]:
+    return ["env", "PROFIX_SOCKET=/nonexistent", *settings, *command]
 
 
 def overhead(program: str) -> dict[str, float]:
-    """CPU time against -O2, without optimised code."""
+    """CPU time against the plugin build with no daemon, once the early bursts are over."""
     plugin = workload(program, variant(program, "plugin"))
-    with fresh_daemon():
-        others: dict[str, Sequence[str]] = {
-            "plugin, no daemon": ["env", "PROFIX_SOCKET=/nonexistent", *plugin],
-            "samples and bursts": profiled("counted", plugin, "--no-jit"),
-        }
-        result = race_against(workload(program, variant(program, "plain")), others, 100, 0.4)
-    result["the same against the plugin build"] = (
-        result["samples and bursts"] / result["plugin, no daemon"]
-    )
-    return result
+    with fresh_daemon(), running(profiled("counted", plugin, "--no-jit")) as ours:
+        wait_until("counted", lambda it: it["bursts"] >= 30 and it["cpu_seconds"] > 7)
+        with running(without_daemon(plugin), without_daemon(plugin)) as bases:
+            _, control, cost = compare(bases + ours, 30)
+    return {"control": control, "samples and bursts": cost / statistics.fmean([1, control])}
 
 
 @cache
@@ -130,7 +154,7 @@ def layouts(program: str) -> dict[str, float]:
             libraries = output_of("profixctl", "flags", "--libs").split() if with_plugin else []
             objects = objects_by_function(program, with_plugin)
             output_of("clang++-19", "-fuse-ld=lld", shuffle, *objects, *libraries, "-o", binary)
-            commands.append(["env", "PROFIX_SOCKET=/nonexistent", *workload(program, binary)])
+            commands.append(without_daemon(workload(program, binary)))
         costs = race(32, commands, 0)
     plain, plugin = costs[:4], costs[4:]
     return {
@@ -191,13 +215,16 @@ def repair(program: str) -> dict[str, float]:
 
 
 def kills(program: str) -> dict[str, float]:
-    """CPU time against the same build alone, after kill -9 of the daemon at a random moment."""
+    """CPU time after kill -9 of the daemon at a random moment, against a process that had none."""
     plugin = workload(program, variant(program, "plugin"))
-    with fresh_daemon() as (daemon, _):
-        delay = random.uniform(6, 24)  # From the first compile to the first bursts and trials.
-        with subprocess.Popen(["sh", "-c", f"sleep {delay}; kill -9 {daemon}"]):
-            alone = ["env", "PROFIX_DISABLE=1", *plugin]
-            return race_against(alone, {"orphaned": profiled("app", plugin)}, 50, 0.5)
+    with fresh_daemon() as (daemon, _), running(profiled("app", plugin)) as ours:
+        wait_until("app", lambda it: it["bursts"])
+        time.sleep(random.uniform(0, 3))  # Among the early bursts.
+        os.kill(daemon, signal.SIGKILL)
+        untouched = without_daemon(plugin, "PROFIX_JIT=1")
+        with running(untouched, untouched) as bases:
+            _, control, cost = compare(bases + ours, 18)
+    return {"control": control, "after the kill": cost}
 
 
 def check_output(program: str) -> None:
@@ -230,11 +257,13 @@ def main() -> None:
                 check_output(program)
             continue
         print(f"\n{name}: {MEASURES[name].__doc__}\n")
+        means = []
         for index, program in enumerate(arguments.programs):
-            row = summarise([MEASURES[name](program) for _ in range(arguments.rounds)])
-            if index == 0:
-                print(f"| | {' | '.join(row)} |\n|---|{'---|' * len(row)}")
-            print(f"| {program} | {' | '.join(row.values())} |", flush=True)
+            rounds = [MEASURES[name](program) for _ in range(arguments.rounds)]
+            print_row(program, summarise(rounds), with_header=index == 0)
+            means += [statistics.fmean(it["live"] for it in rounds)] if name == "live" else []
+        if means:
+            print(f"\nGeometric mean: {statistics.geometric_mean(means):.3f}")
 
 
 if __name__ == "__main__":

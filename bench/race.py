@@ -13,7 +13,8 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 MIN_REPEATS = 3
 
@@ -45,21 +46,32 @@ class Runner:
         return (cpu[-1] - cpu[0]) / (len(cpu) - 1)
 
 
-def race(seconds: float, commands: Sequence[Sequence[str]], warm_up: float = 0.5) -> list[float]:
-    """Returns each command's CPU time per repeat, relative to the first command's."""
-    counted_from = time.monotonic() + seconds * warm_up
+@contextmanager
+def running(*commands: Sequence[str]) -> Iterator[list[Runner]]:
     runners = [Runner(command, min(os.sched_getaffinity(0))) for command in commands]
     try:
-        time.sleep(seconds)
-        ended = [runner.command for runner in runners if runner.process.poll() is not None]
+        yield runners
     finally:
         for runner in runners:
             runner.process.terminate()
             runner.process.wait()
-    if ended:  # As a workload does when its checksum changes.
-        sys.exit(f"race: ended early: {ended[0]}")
-    costs = [runner.cost_since(counted_from) for runner in runners]
+
+
+def compare(runners: Sequence[Runner], seconds: float) -> list[float]:
+    """Returns each runner's CPU time per repeat from now on, relative to the first runner's."""
+    start = time.monotonic()
+    time.sleep(seconds)
+    for runner in runners:
+        if runner.process.poll() is not None:  # As a workload does when its checksum changes.
+            sys.exit(f"race: ended early: {runner.command}")
+    costs = [runner.cost_since(start) for runner in runners]
     return [cost / costs[0] for cost in costs]
+
+
+def race(seconds: float, commands: Sequence[Sequence[str]], warm_up: float = 0.5) -> list[float]:
+    with running(*commands) as runners:
+        time.sleep(seconds * warm_up)
+        return compare(runners, seconds * (1 - warm_up))
 
 
 def main() -> None:
