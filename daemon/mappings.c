@@ -6,20 +6,42 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+/* The memory file that processes map, and the object file that describes it. Counted with g_rc_box.
+ */
+typedef struct {
+    dev_t device;
+    ino_t inode;
+    PfxFile *object;
+    GArray *placements;
+    GPtrArray *list;
+} GeneratedCode;
+
 typedef struct {
     uint64_t start, size, offset;
     dev_t device;
     ino_t inode;
     PfxFile *file;
-    const PfxGeneratedCode *generated;
+    GeneratedCode *generated;
 } Mapping;
 
 struct PfxMappings {
     GArray *now, *before;
 };
 
-static void clear_mapping(void *mapping) {
-    pfx_file_unref(((Mapping *)mapping)->file);
+static void clear_generated(void *data) {
+    GeneratedCode *code = data;
+
+    g_ptr_array_remove_fast(code->list, code);
+    pfx_file_unref(code->object);
+    g_array_unref(code->placements);
+}
+
+static void clear_mapping(void *data) {
+    Mapping *mapping = data;
+
+    pfx_file_unref(mapping->file);
+    if (mapping->generated)
+        g_rc_box_release_full(mapping->generated, clear_generated);
 }
 
 static GArray *new_list(void) {
@@ -96,12 +118,12 @@ static bool parse_executable_line(char *line, Mapping *mapping, const char **pat
     return true;
 }
 
-static const PfxGeneratedCode *find_generated(const GPtrArray *generated, const Mapping *mapping) {
+static GeneratedCode *find_generated(const GPtrArray *generated, const Mapping *mapping) {
     for (guint i = 0; i < generated->len; i++) {
-        const PfxGeneratedCode *code = generated->pdata[i];
+        GeneratedCode *code = generated->pdata[i];
 
-        if (code->inode == mapping->inode && code->device == mapping->device && code->inode)
-            return code;
+        if (code->inode == mapping->inode && code->device == mapping->device)
+            return g_rc_box_acquire(code);
     }
     return NULL;
 }
@@ -203,12 +225,24 @@ PfxFile *pfx_mappings_file_at(const PfxMappings *mappings, uint64_t address) {
     return mapping ? mapping->file : NULL;
 }
 
-void pfx_mappings_identify(PfxMappings *mappings, uint64_t address, PfxGeneratedCode *code) {
+void pfx_mappings_identify(PfxMappings *mappings, uint64_t address, PfxFile *object,
+                           GArray *placements, GPtrArray *generated) {
     Mapping *mapping = pfx_range_at(mappings->now, address);
 
-    if (!mapping)
+    if (!mapping || mapping->generated)
         return;
-    code->device = mapping->device;
-    code->inode = mapping->inode;
-    mapping->generated = code;
+    mapping->generated = g_rc_box_new(GeneratedCode);
+    *mapping->generated = (GeneratedCode){ mapping->device, mapping->inode, pfx_file_ref(object),
+                                           g_array_ref(placements), generated };
+    g_ptr_array_add(generated, mapping->generated);
+}
+
+bool pfx_mappings_hold_code(const PfxMappings *mappings, const PfxFile *object) {
+    for (guint i = 0; i < mappings->now->len; i++) {
+        const GeneratedCode *code = g_array_index(mappings->now, Mapping, i).generated;
+
+        if (code && code->object == object)
+            return true;
+    }
+    return false;
 }

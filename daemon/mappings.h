@@ -5,15 +5,6 @@
 
 #define PFX_CODE_MEMFD "profix-code"
 
-/* Code that we generated: the memory file that processes map, and the object file that describes
- * it. */
-typedef struct {
-    dev_t device;
-    ino_t inode;
-    PfxFile *object;
-    GArray *placements; /* PfxPlacement, sorted. */
-} PfxGeneratedCode;
-
 typedef struct {
     uint64_t image_offset, size, object_offset;
 } PfxPlacement;
@@ -23,8 +14,9 @@ typedef struct PfxMappings PfxMappings;
 PfxMappings *pfx_mappings_new(void);
 void pfx_mappings_free(PfxMappings *mappings);
 
-/* Reads the executable mappings from @proc_dir and opens their files. @generated holds
- * PfxGeneratedCode, which must outlive the mappings. A process that has ended keeps what it had. */
+/* Reads the executable mappings from @proc_dir and opens their files. @generated lists the
+ * generated code that relatives have mapped, and must outlive the mappings. A process that has
+ * ended keeps what it had. */
 void pfx_mappings_refresh(PfxMappings *mappings, int proc_dir, uid_t owner,
                           const GPtrArray *generated);
 
@@ -41,5 +33,8 @@ typedef struct {
 GArray *pfx_mappings_files(const PfxMappings *mappings); /* Those that could be opened. */
 PfxFile *pfx_mappings_file_at(const PfxMappings *mappings, uint64_t address); /* Or NULL. */
 
-/* Takes what is mapped at @address to be @code, and sets its device and inode. */
-void pfx_mappings_identify(PfxMappings *mappings, uint64_t address, PfxGeneratedCode *code);
+/* Takes what is mapped at @address to be linked from @object, by the sorted @placements. It stays
+ * in @generated for as long as any process has it. */
+void pfx_mappings_identify(PfxMappings *mappings, uint64_t address, PfxFile *object,
+                           GArray *placements, GPtrArray *generated);
+bool pfx_mappings_hold_code(const PfxMappings *mappings, const PfxFile *object);

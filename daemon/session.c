@@ -174,25 +174,6 @@ static void on_timer(uv_timer_t *timer) {
     }
 }
 
-static void free_generated(void *data) {
-    PfxGeneratedCode *code = data;
-
-    pfx_file_unref(code->object);
-    g_array_unref(code->placements);
-    g_free(code);
-}
-
-void pfx_add_generated_code(PfxProcess *process, uint64_t address, PfxFile *object,
-                            GArray *placements) {
-    PfxGeneratedCode *code = g_new(PfxGeneratedCode, 1);
-
-    *code =
-        (PfxGeneratedCode){ .object = pfx_file_ref(object), .placements = g_array_ref(placements) };
-    g_ptr_array_add(process->session->generated, code);
-    pfx_refresh_process(process);
-    pfx_mappings_identify(process->mappings, address, code);
-}
-
 void pfx_note_obstacle(const PfxProcess *process, const char *obstacle) {
     g_autofree char *sentence =
         g_strdup_printf("process %d is only sampled: %s", process->pid, obstacle);
@@ -223,7 +204,7 @@ static PfxSession *session_new(PfxDaemon *daemon, PfxProcess *first, bool from_e
         .changes = changes,
         .started = started,
         .processes = g_ptr_array_new(),
-        .generated = g_ptr_array_new_with_free_func(free_generated),
+        .generated = g_ptr_array_new(),
         .nowhere = pfx_file_placeholder("[unmapped]"),
         .timer = pfx_timer_new(session),
     };
@@ -265,6 +246,7 @@ static void on_process_exit(uv_poll_t *watch, int status, int events) {
     PfxProcess *process = watch->data;
     PfxSession *session = process->session;
 
+    pfx_tuner_note_exit(process);
     drain(session);
     if (!process->detached)
         pfx_process_batch(process); /* Even a run too short for a sample has a status. */

@@ -22,7 +22,7 @@ struct PfxSession {
     PfxChanges *changes;
     uint64_t started; /* In clock ticks. */
     GPtrArray *processes;
-    GPtrArray *generated; /* PfxGeneratedCode, which forked processes share. */
+    GPtrArray *generated; /* Code that forked processes share; see mappings.h. */
     PfxFile *nowhere;
     uv_timer_t *timer;
     uint64_t drains;
@@ -39,10 +39,6 @@ void pfx_pause_process(PfxProcess *process, bool paused);
 void pfx_detach_process(PfxProcess *process);
 void pfx_refresh_process(PfxProcess *process);
 
-/* From now on, samples in the image at @address count towards the object that it was linked from.
- */
-void pfx_add_generated_code(PfxProcess *process, uint64_t address, PfxFile *object,
-                            GArray *placements);
 void pfx_note_obstacle(const PfxProcess *process, const char *obstacle); /* To taking code. */
 
 PfxBatch *pfx_process_batch(const PfxProcess *process);

@@ -6,8 +6,6 @@
 /* A process that is stopped follows when it runs again. */
 enum { CHECK_MS = 2, PATIENCE_MS = 2000 };
 
-static const uint64_t REVERTED_FOR_NS = 3600 * PFX_NS_PER_S;
-
 typedef struct {
     PfxConnection *connection;
     Pfx__Steer__Action action;
@@ -61,13 +59,14 @@ static void on_written(void *data, const GError *failure) {
     for (guint i = 0; i < pools->len; i++) {
         PfxPool *pool = pools->pdata[i];
 
-        if (!concerns(request, pool))
-            continue;
-        if (request->action == PFX__STEER__ACTION__REVERT) {
-            pool->builds[PFX_FOR_OPTIMISING].gap_ns = REVERTED_FOR_NS;
+        if (concerns(request, pool) && request->action == PFX__STEER__ACTION__REVERT) {
+            pfx_builds_hold_off(pool);
             pfx_contest_revert(pool, PFX_REVERTED, "on request");
         }
-        pfx_pool_recall(pool);
+        /* A quarantine is of a binary, which the owner's other programs may use too. */
+        if (concerns(request, pool) ||
+            (pool->is_quarantined && pool->owner == request->program.owner))
+            pfx_pool_recall(pool, request->action == PFX__STEER__ACTION__ON);
     }
     request->deadline_ms = uv_now(uv_default_loop()) + PATIENCE_MS;
     uv_timer_start(pfx_timer_new(request), reply_when_settled, CHECK_MS, CHECK_MS);

@@ -23,7 +23,7 @@ typedef struct {
 } Lane;
 
 struct PfxWorkers {
-    Lane quick, compiles;
+    Lane quick, compiles, forced; /* A program waits for the last kind. */
     PfxBudget budget;
     uv_timer_t *budget_timer;
     char *path;
@@ -177,7 +177,7 @@ static bool may_start(PfxWorkers *workers, const Run *run) {
 
     if (!run || run->lane->running.length >= run->lane->capacity)
         return false;
-    if (wait_ms == 0 || run->lane == &workers->quick ||
+    if (wait_ms == 0 || run->lane != &workers->compiles ||
         run->job->task_case == PFX__JOB__TASK_RESCUE)
         return true;
     uv_timer_start(workers->budget_timer, on_budget, wait_ms, 0);
@@ -185,7 +185,7 @@ static bool may_start(PfxWorkers *workers, const Run *run) {
 }
 
 static void start_waiting(PfxWorkers *workers) {
-    Lane *lanes[] = { &workers->quick, &workers->compiles };
+    Lane *lanes[] = { &workers->quick, &workers->compiles, &workers->forced };
 
     for (size_t i = 0; i < G_N_ELEMENTS(lanes); i++)
         while (may_start(workers, g_queue_peek_head(&lanes[i]->waiting))) {
@@ -197,9 +197,10 @@ static void start_waiting(PfxWorkers *workers) {
 void pfx_workers_run(PfxWorkers *workers, Pfx__Job *job, PfxFds *files, PfxWorkerDone *done,
                      void *data) {
     bool is_rescue = job->task_case == PFX__JOB__TASK_RESCUE;
-    /* A program waits for the compiles of forced swaps. */
-    bool can_wait = is_rescue || (job->task_case == PFX__JOB__TASK_COMPILE && !job->compile->whole);
-    Lane *lane = can_wait ? &workers->compiles : &workers->quick;
+    bool is_compile = job->task_case == PFX__JOB__TASK_COMPILE;
+    Lane *lane = is_compile && job->compile->whole ? &workers->forced
+                 : is_compile || is_rescue         ? &workers->compiles
+                                                   : &workers->quick;
     Run *run = g_new(Run, 1);
 
     *run = (Run){ .workers = workers, .lane = lane, .job = job, .done = done, .data = data };
@@ -212,8 +213,8 @@ void pfx_workers_run(PfxWorkers *workers, Pfx__Job *job, PfxFds *files, PfxWorke
 }
 
 void pfx_workers_cancel(PfxWorkers *workers, const void *data) {
-    const GQueue *queues[] = { &workers->quick.waiting, &workers->quick.running,
-                               &workers->compiles.waiting, &workers->compiles.running };
+    const GQueue *queues[] = { &workers->compiles.waiting, &workers->compiles.running,
+                               &workers->forced.waiting, &workers->forced.running };
 
     for (size_t i = 0; i < G_N_ELEMENTS(queues); i++)
         for (const GList *at = queues[i]->head; at; at = at->next)
@@ -238,6 +239,7 @@ PfxWorkers *pfx_workers_new(void) {
 
     workers->budget_timer = pfx_timer_new(workers);
     workers->quick.capacity = QUICK_JOBS;
+    workers->forced.capacity = MAX(g_get_num_processors() / 2, 1);
     workers->compiles.capacity = MAX(g_get_num_processors() / 4, 1);
     workers->path = pfx_private_path("profix-worker");
     workers->environment = worker_environment();

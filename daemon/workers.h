@@ -12,5 +12,5 @@ typedef void PfxWorkerDone(Pfx__Result *result, void *data);
 void pfx_workers_run(PfxWorkers *workers, Pfx__Job *job, PfxFds *files, PfxWorkerDone *done,
                      void *data);
 
-/* Makes the jobs with this @data fail soon. */
+/* Makes the compiles with this @data fail soon. */
 void pfx_workers_cancel(PfxWorkers *workers, const void *data);

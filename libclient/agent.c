@@ -25,8 +25,8 @@ static struct Agent {
     pthread_mutex_t start_lock;
     pthread_t thread;
     atomic_bool is_running, is_stopping;
-    bool is_child, holds_back_program;
-    sem_t started;
+    bool is_child, holds_back_program, waits_for_swaps;
+    sem_t started, stopped;
     int start_result;
     unsigned filters;
     int connection, doorbell; /* In the agent's own descriptor table. */
@@ -40,6 +40,11 @@ bool pfx_agent_is_interrupted(void) {
            pfx_paused;
 }
 
+void pfx_agent_stand_still(void) {
+    while (!agent.is_stopping)
+        sem_wait(&agent.stopped);
+}
+
 /* Waits for @fd, which may be -1, or for a call to stop. */
 static bool is_readable(int fd, int timeout_ms) {
     struct pollfd waited[] = { { fd, POLLIN, 0 }, { agent.doorbell, POLLIN, 0 } };
@@ -48,7 +53,7 @@ static bool is_readable(int fd, int timeout_ms) {
          was_interrupted;) { /* A change of user interrupts every thread. */
         was_interrupted = poll(waited, 2, timeout_ms) < 0 && errno == EINTR;
         if (pfx_is_newly_confined())
-            pfx_stand_still();
+            pfx_agent_stand_still();
     }
     if (waited[1].revents && !agent.is_stopping) /* The program uses that signal itself. */
         poll(waited, 1, CHILD_DELAY_MS);
@@ -78,7 +83,7 @@ static int serve_one(void) {
     Pfx__Envelope *command;
     PfxFds fds;
 
-    if (!is_readable(agent.connection, -1))
+    if (!is_readable(agent.connection, -1) || agent.is_stopping)
         return 0;
     int result = pfx_wire_receive(agent.connection, &pfx__envelope__descriptor, MAX_COMMAND_BYTES,
                                   (ProtobufCMessage **)&command, &fds);
@@ -128,7 +133,7 @@ static void *run(void *unused) {
     pthread_setname_np(pthread_self(), "profix");
     int result = agent.start_result = open_descriptors();
 
-    if (result < 0 || agent.is_child || pfx_settings.swap == PFX__SWAP__SWAP_NONE)
+    if (result < 0 || !agent.waits_for_swaps)
         let_program_go_on();
     if (result == 0 && agent.is_child) {
         is_readable(-1, CHILD_DELAY_MS);
@@ -149,9 +154,11 @@ static void *run(void *unused) {
     return NULL;
 }
 
-static int start_thread(void) {
+static int start_thread(bool waits_for_swaps) {
+    sem_init(&agent.stopped, 0, 0);
     sem_init(&agent.started, 0, 0);
     agent.holds_back_program = true;
+    agent.waits_for_swaps = waits_for_swaps;
     int result = pfx_start_thread(&agent.thread, run);
 
     if (result < 0)
@@ -192,7 +199,7 @@ static void after_fork_in_child(void) {
     pfx_patch_after_fork_in_child();
     agent = (struct Agent){ .start_lock = PTHREAD_MUTEX_INITIALIZER, .is_child = true };
     if (child_gets_agent)
-        start_thread();
+        start_thread(false);
     errno = saved_errno;
 }
 
@@ -203,14 +210,14 @@ static void prepare_process(void) {
     pthread_atfork(before_fork, pfx_patch_after_fork, after_fork_in_child);
 }
 
-int pfx_agent_start(void) {
+int pfx_agent_start(bool waits_for_swaps) {
     static pthread_once_t prepared = PTHREAD_ONCE_INIT;
     int cancel_state;
 
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     pthread_once(&prepared, prepare_process);
     pthread_mutex_lock(&agent.start_lock);
-    int result = agent.is_stopping ? -ESRCH : agent.is_running ? 0 : start_thread();
+    int result = agent.is_stopping ? -ESRCH : agent.is_running ? 0 : start_thread(waits_for_swaps);
     pthread_mutex_unlock(&agent.start_lock);
     pthread_setcancelstate(cancel_state, NULL);
     return result;
@@ -222,6 +229,7 @@ void pfx_agent_stop(void) {
     pthread_mutex_lock(&agent.start_lock);
     agent.is_stopping = true;
     if (agent.is_running) {
+        sem_post(&agent.stopped);
         pthread_kill(agent.thread, DOORBELL_SIGNAL);
         pthread_join(agent.thread, NULL);
     }

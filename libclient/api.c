@@ -1,6 +1,7 @@
 #include "libclient/client.h"
 #include "libclient/confinement.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
@@ -99,17 +100,21 @@ int profix_register(const char *new_name) {
     return call(announce);
 }
 
-static int accept_code(void) {
+static int accept_code_and(bool waits_for_swaps) {
     if (!pfx_settings.allows_counting && !pfx_settings.allows_optimised)
         return announce();
     if (pfx_is_filtered())
         return announce_with(PFX_FILTERED);
     if (pfx_forbids_new_code())
         return announce_with("it forbids new executable memory");
-    int result = pfx_agent_start();
+    int result = pfx_agent_start(waits_for_swaps);
     if (result < 0 && result != -ESRCH)
         announce_with("it cannot start a thread or open its own memory");
     return result;
+}
+
+static int accept_code(void) {
+    return accept_code_and(false);
 }
 
 int profix_accept_code(void) {
@@ -165,6 +170,15 @@ static Pfx__Swap chosen_swap(void) {
     return PFX__SWAP__SWAP_NONE;
 }
 
+/* Then the dynamic linker holds a lock that the agent needs. It makes a library's names global only
+ * after the constructors have run. */
+static bool is_in_dlopen(void) {
+    bool is_global = dlsym(dlopen(NULL, RTLD_LAZY), "profix_progress") != NULL;
+
+    dlerror();
+    return !is_global;
+}
+
 static int start(void) {
     const char *chosen = getenv("PROFIX_NAME"), *path = (const char *)getauxval(AT_EXECFN);
     pthread_key_t main_thread;
@@ -187,8 +201,9 @@ static int start(void) {
         return 0;
     if (!is_set("PROFIX_JIT"))
         return announce();
-    const char *obstacle = pfx_obstacle_to_thread();
-    return obstacle ? announce_with(obstacle) : accept_code();
+    const char *obstacle = pfx_obstacle_in_imports();
+    return obstacle ? announce_with(obstacle)
+                    : accept_code_and(pfx_settings.swap != PFX__SWAP__SWAP_NONE && !is_in_dlopen());
 }
 
 __attribute__((constructor)) static void on_load(void) {

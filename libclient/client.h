@@ -23,12 +23,16 @@ int pfx_say_hello(Pfx__Hello *hello); /* Adds the name, and returns the connecti
 int pfx_start_thread(pthread_t *thread, void *(*run)(void *));
 
 /* agent.c: the thread that carries out the daemon's commands. */
-int pfx_agent_start(void);
+int pfx_agent_start(bool waits_for_swaps);
 void pfx_agent_stop(void);
 
 /* Whether the agent is to stop what it is doing: the daemon has gone or has said so, or the program
  * paused or lost its main thread. */
 bool pfx_agent_is_interrupted(void);
+
+/* Under a new seccomp filter, waits until the program stops the agent. Even ending a thread takes
+ * calls that a filter may forbid; waiting on a futex rarely does. */
+void pfx_agent_stand_still(void);
 
 /* commands.c: returns what the daemon's command gave, or NULL without memory. */
 Pfx__Outcome *pfx_obey(const Pfx__Envelope *command, const PfxFds *fds);

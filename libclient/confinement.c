@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <link.h>
-#include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -70,25 +69,27 @@ static int find_program_strings(struct dl_phdr_info *program, size_t size, void 
     return 1;
 }
 
-const char *pfx_obstacle_to_thread(void) {
-    static const char namespaces[] =
-        "it may enter a namespace, which a second thread would prevent";
-    static const char privileges[] =
-        "it may limit its privileges, which a second thread would keep";
-    static const struct {
-        const char *import, *reason;
-    } risks[] = {
-        { "unshare", namespaces },      { "setns", namespaces },
-        { "capset", privileges },       { "cap_set_proc", privileges },
-        { "capng_apply", privileges },  { "capng_change_id", privileges },
-        { "seccomp_load", privileges },
-    };
+/* @names ends with NULL. A linker may have merged a name into the end of a longer one. */
+static bool imports_any(const struct iovec *strings, const char *const *names) {
+    for (; *names; names++)
+        if (memmem(strings->iov_base, strings->iov_len, *names, strlen(*names) + 1))
+            return true;
+    return false;
+}
+
+const char *pfx_obstacle_in_imports(void) {
     struct iovec strings = { "", 0 };
 
+#define IMPORTS(...) imports_any(&strings, (const char *const[]){ __VA_ARGS__, NULL })
     dl_iterate_phdr(find_program_strings, &strings);
-    for (size_t i = 0; i < sizeof risks / sizeof *risks; i++)
-        if (memmem(strings.iov_base, strings.iov_len, risks[i].import, strlen(risks[i].import) + 1))
-            return risks[i].reason;
+    if (IMPORTS("unshare", "setns"))
+        return "it may enter a namespace, which a second thread would prevent";
+    if (IMPORTS("capset", "cap_set_proc", "capng_apply", "capng_change_id", "seccomp_load"))
+        return "it may limit its privileges, which a second thread would keep";
+    /* Once any code is registered, libgcc takes a lock for each frame that it unwinds. */
+    if (IMPORTS("backtrace", "_Unwind_Backtrace") && IMPORTS("setitimer", "timer_create") &&
+        IMPORTS("__cxa_throw", "__gxx_personality_v0"))
+        return "it may take a backtrace in a timer's signal during a throw, which would deadlock";
     return NULL;
 }
 
@@ -111,13 +112,4 @@ int pfx_watch_confinement(void) {
 
 bool pfx_is_newly_confined(void) {
     return read_watched() > filters_at_start;
-}
-
-/* Even ending a thread takes calls that a filter may forbid; waiting on a futex rarely does. */
-void pfx_stand_still(void) {
-    sem_t never;
-
-    sem_init(&never, 0, 0);
-    for (;;)
-        sem_wait(&never);
 }

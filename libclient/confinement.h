@@ -15,10 +15,9 @@ bool pfx_is_filtered(void);
 
 bool pfx_forbids_new_code(void);
 
-/* Why a thread that the program does not know of might break it, or NULL. */
-const char *pfx_obstacle_to_thread(void);
+/* Why a thread or code that the program does not know of might break it, or NULL. */
+const char *pfx_obstacle_in_imports(void);
 
 /* For the agent. A program can put every thread under a filter, which may kill it for any call. */
 int pfx_watch_confinement(void);  /* Returns the number of filters now. */
 bool pfx_is_newly_confined(void); /* Ask after each wait. It calls only read(). */
-_Noreturn void pfx_stand_still(void);

@@ -106,7 +106,9 @@ int pfx_image_reserve(const Pfx__Reserve *command, Pfx__Outcome *outcome) {
 
     if (pfx_forbids_new_code())
         return pfx_outcome_fail(outcome, -EPERM, "the process forbids new executable memory");
-    if (charged_bytes >= PFX_MAX_CODE_BYTES || command->size > PFX_MAX_CODE_BYTES - charged_bytes)
+    outcome->is_full =
+        charged_bytes >= PFX_MAX_CODE_BYTES || command->size > PFX_MAX_CODE_BYTES - charged_bytes;
+    if (outcome->is_full)
         return pfx_outcome_fail(outcome, -ENOMEM, "generated code has reached its limit of %d MiB",
                                 PFX_MAX_CODE_BYTES >> 20);
     if ((result = pfx_module_open(command->module, command->entries, command->n_entries, &module)))

@@ -156,7 +156,7 @@ int pfx_module_open(uintptr_t address, const uint64_t *entries, size_t count, Pf
         free(added);
     else
         *module = newest = added;
-    return result;
+    return result == -ESTALE ? -ENOEXEC : result; /* Mapped, but not as one of our libraries. */
 }
 
 /* Below the module, since the heap and the stack grow above; for one at a low address, as far above

@@ -184,9 +184,11 @@ int pfx_patch_sleep(uint64_t ns) {
             result = pfx_patch_detour(&state.detour);
         is_early = wait_until(deadline);
         if (pfx_is_newly_confined()) {
-            state.detour.module = NULL;
+            state.detour.module = NULL; /* No fork may wait for us. */
             pfx_patch_unlock();
-            pfx_stand_still();
+            pfx_agent_stand_still();
+            pfx_patch_lock();
+            return -ECANCELED;
         }
     }
     return result;

@@ -62,11 +62,16 @@ bool pfx_store_quarantine(PfxStore *store, const PfxCodeKey *key, GError **error
     return pfx_sql_commit(store, error);
 }
 
-#define OF_PROGRAMS " WHERE owner = ?1 AND ?2 IN (name, '')"
+/* A binary may have gone by other names since, as a library does. */
+#define OF_BINARIES                                                                                \
+    " WHERE owner = ?1 AND (?2 IN (name, '') OR digest IN (SELECT b.digest FROM programs p"        \
+    " JOIN windows w ON w.program = p.id JOIN window_binaries u ON u.window = w.id"                \
+    " JOIN binaries b ON b.id = u.binary WHERE p.owner = ?1 AND p.name = ?2))"
 
 static void switch_on(PfxStore *store, uid_t owner, const char *name) {
-    PFX_SQL_RUN(store, "DELETE FROM switched_off" OF_PROGRAMS, "is", (int64_t)owner, name);
-    PFX_SQL_RUN(store, "DELETE FROM quarantines" OF_PROGRAMS, "is", (int64_t)owner, name);
+    PFX_SQL_RUN(store, "DELETE FROM switched_off WHERE owner = ?1 AND ?2 IN (name, '')", "is",
+                (int64_t)owner, name);
+    PFX_SQL_RUN(store, "DELETE FROM quarantines" OF_BINARIES, "is", (int64_t)owner, name);
     if (is_off(store, owner, name))
         pfx_fail(&store->failure, "the JIT is off for all programs; %s `profixctl jit on --all`",
                  owner != 0 && is_off(store, 0, "") ? "root can run" : "run");
@@ -84,7 +89,7 @@ bool pfx_store_steer(PfxStore *store, PfxProgramQuery *query, Pfx__Steer__Action
         PFX_SQL_RUN(store, "REPLACE INTO switched_off VALUES(?, ?)", "is", (int64_t)query->owner,
                     query->name);
     else
-        PFX_SQL_RUN(store, "DELETE FROM kept_code" OF_PROGRAMS " OR (?1 = 0 AND ?2 = '')", "is",
+        PFX_SQL_RUN(store, "DELETE FROM kept_code" OF_BINARIES " OR (?1 = 0 AND ?2 = '')", "is",
                     (int64_t)query->owner, query->name);
     return pfx_sql_commit(store, error);
 }

@@ -73,7 +73,9 @@ void pfx_agent_check_confinement(PfxAgent *agent) {
     if (pfx_process_fewest_seccomp_filters(process) <= safe)
         pfx_connection_signal(agent->connection, PFX__ENVELOPE__BODY_DISMISS);
     agent->is_confined = true;
-    pfx_note_obstacle(process, PFX_FILTERED);
+    pfx_note_obstacle(process, agent->handle ? PFX_FILTERED
+                                   ", and may stay in the code of a burst or trial"
+                                             : PFX_FILTERED);
 }
 
 void pfx_agent_command(PfxAgent *agent, Pfx__Envelope__BodyCase kind, void *command,

@@ -34,6 +34,12 @@ void pfx_builds_retry_later(PfxPool *pool, PfxPurpose purpose) {
     pool->builds[purpose].due_ns = pool->own_ns + pool->builds[purpose].gap_ns;
 }
 
+void pfx_builds_hold_off(PfxPool *pool) {
+    pool->is_build_unwanted = pool->is_building && pool->building_for == PFX_FOR_OPTIMISING;
+    pool->builds[PFX_FOR_OPTIMISING].gap_ns = PFX_MAX_GAP_NS;
+    pfx_builds_retry_later(pool, PFX_FOR_OPTIMISING);
+}
+
 static bool has_new_phase(const PfxPool *pool, PfxPurpose purpose) {
     return pool->accepts[purpose] &&
            pfx_hotspots_unclaimed(pool->hotspots, purpose) >= NEW_PHASE_SHARE;
@@ -45,8 +51,9 @@ bool pfx_builds_see_new_phase(const PfxPool *pool) {
 
 static void end_build(PfxPool *pool, PfxCode *code, const char *failure) {
     PfxPurpose purpose = pool->building_for;
+    bool is_wanted = pfx_pool_is_allowed(pool) && !pool->is_build_unwanted;
 
-    pool->is_building = false;
+    pool->is_building = pool->is_build_unwanted = false;
     pfx_back_off(&pool->builds[purpose], pool->own_ns);
     if (code)
         pfx_pool_add_code(pool, code);
@@ -56,11 +63,10 @@ static void end_build(PfxPool *pool, PfxCode *code, const char *failure) {
 
     if (pool->swap != PFX__SWAP__SWAP_NONE) {
         pfx_forced_built(pool, code);
-    } else if (!code && purpose == PFX_FOR_OPTIMISING && pool->candidate.faces_kept &&
-               pfx_pool_is_allowed(pool)) {
+    } else if (!code && purpose == PFX_FOR_OPTIMISING && pool->candidate.faces_kept && is_wanted) {
         pool->ignores_kept = true; /* It may have inlined everything that a trial could count. */
         pfx_builds_start(pool, purpose);
-    } else if (!code || !pfx_pool_is_allowed(pool)) {
+    } else if (!code || !is_wanted) {
         pfx_builds_retry_later(pool, purpose);
         pfx_code_unref(code);
     } else if (purpose == PFX_FOR_COUNTING) {

@@ -48,7 +48,9 @@ static void on_loaded(const Pfx__Outcome *outcome, void *data) {
     if (member->pool && !*outcome->error) {
         PfxProcess *process = member->agent->process;
 
-        pfx_add_generated_code(process, load->start, load->code->elf, load->placements);
+        pfx_refresh_process(process);
+        pfx_mappings_identify(process->mappings, load->start, load->code->elf, load->placements,
+                              process->session->generated);
         if (load->rescued) {
             pfx_pool_log(member->pool, process->pid, "moved a long call on to plain code");
         } else {

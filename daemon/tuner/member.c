@@ -70,7 +70,8 @@ bool pfx_member_refused(const PfxMember *member, const PfxCode *code) {
 
 bool pfx_member_can_work(const PfxMember *member, const PfxCode *code) {
     return member->activity >= PFX_NS_PER_MS && !member->agent->process->paused &&
-           !pfx_member_refused(member, code);
+           !pfx_member_refused(member, code) &&
+           (!member->is_full || pfx_member_find_image(member, pfx_code_id(code)));
 }
 
 PfxLoadedImage *pfx_member_ready_image(PfxMember *member, PfxCode *code) {
@@ -88,6 +89,7 @@ void pfx_member_release(PfxMember *member, const Pfx__Outcome *outcome) {
     PfxAgent *agent = member->agent;
 
     agent->is_busy = false;
+    member->is_full |= outcome->is_full;
     if (outcome->is_stale) {
         g_ptr_array_set_size(member->images, 0);
         member->kept = 0;
@@ -140,10 +142,8 @@ bool pfx_member_keep(PfxMember *member, PfxCode *code) {
     Pfx__Keep keep = PFX__KEEP__INIT;
     PfxLoadedImage *image = NULL;
 
-    if (pfx_member_refused(member, code)) /* Nor does it stay with code that has been replaced. */
-        code = NULL;
     if (member->command != PFX__ENVELOPE__BODY_KEEP &&
-        (member->kept == pfx_code_id(code) || pfx_member_refused(member, NULL)))
+        (member->kept == pfx_code_id(code) || pfx_member_refused(member, code)))
         return true;
     if (code ? !(image = pfx_member_ready_image(member, code)) : !pfx_agent_is_free(member->agent))
         return false;

@@ -29,7 +29,7 @@ struct PfxMember {
     GPtrArray *images; /* The latest few. */
     uint64_t kept;     /* The id of the code that its entries lead to; 0 for the original. */
     bool is_new;       /* Its pool has not advanced since it joined. */
-    bool cannot_patch;
+    bool cannot_patch, is_full;
     bool has_swapped; /* Forced code has been in place. */
 
     double activity;      /* Its recent CPU time in this binary, fading. */

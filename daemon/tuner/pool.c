@@ -4,8 +4,12 @@
 #include "daemon/tuner/tuner.h"
 #include "daemon/workers.h"
 
-enum { LINGER_TICKS = 10 * 60 * 1000 / PFX_POOL_TICK_MS, CODES_REMEMBERED = 8 };
-static const uint64_t MAX_GAP_NS = 3600 * PFX_NS_PER_S;
+enum {
+    LINGER_TICKS = 10 * 60 * 1000 / PFX_POOL_TICK_MS,
+    RECALL_TICKS = 30 * 1000 / PFX_POOL_TICK_MS,
+    CODES_REMEMBERED = 8
+};
+
 static const double ACTIVITY_FADING = 0.5, SHARE_FADING = 0.95; /* In a tick. */
 
 PfxBatch *pfx_pool_batch(const PfxPool *pool) {
@@ -48,7 +52,7 @@ void pfx_pool_note(const PfxPool *pool, const char *format, ...) {
 
 void pfx_back_off(PfxBackoff *backoff, uint64_t now_ns) {
     backoff->due_ns = now_ns + backoff->gap_ns;
-    backoff->gap_ns = MIN(2 * backoff->gap_ns, MAX_GAP_NS);
+    backoff->gap_ns = MIN(2 * backoff->gap_ns, PFX_MAX_GAP_NS);
 }
 
 bool pfx_pool_is_allowed(const PfxPool *pool) {
@@ -182,7 +186,8 @@ static void on_tick(uv_timer_t *timer) {
         end(pool);
         return;
     }
-    pool->ticks++;
+    if (++pool->ticks % RECALL_TICKS == 0 && pool->must_recall_again)
+        pfx_pool_recall(pool, false);
     pool->recent_own_ns *= SHARE_FADING;
     pool->recent_cpu_ns *= SHARE_FADING;
     for (guint i = 0; i < pool->members->len; i++) {
@@ -231,7 +236,7 @@ static PfxPool *pool_new(const PfxMember *first, const Pfx__Inspection *inspecti
     g_ptr_array_add(pool->daemon->pools, pool);
     uv_timer_start(pool->timer, on_tick, PFX_POOL_TICK_MS, PFX_POOL_TICK_MS);
     pfx_builds_init(pool);
-    pfx_pool_recall(pool);
+    pfx_pool_recall(pool, false);
     return pool;
 }
 

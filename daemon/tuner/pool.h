@@ -21,6 +21,8 @@ typedef struct {
     uint64_t due_ns, gap_ns;
 } PfxBackoff;
 
+#define PFX_MAX_GAP_NS (3600 * PFX_NS_PER_S)
+
 struct PfxPool {
     PfxDaemon *daemon;
     uid_t owner;
@@ -40,12 +42,14 @@ struct PfxPool {
     uint64_t own_ns;                     /* Sampled in this binary and in code made from it. */
     double recent_own_ns, recent_cpu_ns; /* Fading; the second is of the whole processes. */
 
-    /* memory.c */
+    /* cache.c */
     unsigned recalls; /* Under way. */
-    bool was_recalled, is_off, is_quarantined;
+    bool was_recalled, must_recall_again, is_off, is_quarantined;
+    bool saw_crash; /* Whether or not the store could note it. */
 
     /* builds.c */
     bool is_building, wants_retry[PFX_PURPOSES];
+    bool is_build_unwanted;
     bool ignores_kept; /* In the next optimised build. */
     PfxPurpose building_for;
     PfxBackoff builds[PFX_PURPOSES];
@@ -94,11 +98,11 @@ PfxBatch *pfx_pool_batch(const PfxPool *pool);
 void pfx_pool_log(const PfxPool *pool, pid_t pid, const char *format, ...) G_GNUC_PRINTF(3, 4);
 void pfx_pool_note(const PfxPool *pool, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
-/* Sets the next time, and doubles the gap up to an hour. */
+/* Sets the next time, and doubles the gap. */
 void pfx_back_off(PfxBackoff *backoff, uint64_t now_ns);
 
-/* memory.c: what the store knows of the binary. The first advances the pool when it has read. */
-void pfx_pool_recall(PfxPool *pool);
+/* cache.c: what the store knows of the binary. The first advances the pool when it has read. */
+void pfx_pool_recall(PfxPool *pool, bool forgives);
 void pfx_pool_remember_kept(PfxPool *pool);
 void pfx_pool_quarantine(PfxPool *pool, pid_t pid, int signal);
 
@@ -107,6 +111,7 @@ void pfx_builds_init(PfxPool *pool);
 void pfx_builds_advance(PfxPool *pool);
 void pfx_builds_start(PfxPool *pool, PfxPurpose purpose);
 void pfx_builds_retry_later(PfxPool *pool, PfxPurpose purpose);
+void pfx_builds_hold_off(PfxPool *pool); /* From optimising, for a long while. */
 bool pfx_builds_see_new_phase(const PfxPool *pool);
 
 /* bursts.c */

@@ -18,10 +18,25 @@ static void on_closed(PfxAgent *agent) {
     while (agent->members->len > 0) {
         PfxMember *member = agent->members->pdata[0];
         PfxPool *pool = member->pool;
-        bool had_new_code = member->kept || pfx_member_is_on_detour(member);
+        bool had_new_code =
+            member->kept || pfx_member_is_on_detour(member) ||
+            (member->command == PFX__ENVELOPE__BODY_KEEP && member->commanded_image);
 
         remove_member(agent, 0);
         if (signal && had_new_code && pool->swap == PFX__SWAP__SWAP_NONE)
+            pfx_pool_quarantine(pool, process->pid, signal);
+    }
+}
+
+void pfx_tuner_note_exit(const PfxProcess *process) {
+    const GPtrArray *pools = process->session->daemon->pools;
+    int signal = process->agent || pools->len == 0 ? 0 : pfx_process_crash_signal(process);
+
+    for (guint i = 0; signal && i < pools->len; i++) {
+        PfxPool *pool = pools->pdata[i];
+
+        if (pool->kept.code && pfx_pool_is_allowed(pool) &&
+            pfx_mappings_hold_code(process->mappings, pool->kept.code->elf))
             pfx_pool_quarantine(pool, process->pid, signal);
     }
 }

@@ -8,6 +8,8 @@
 void pfx_tuner_start(PfxProcess *process, PfxConnection *connection, const Pfx__Hello *hello);
 void pfx_tuner_stop(PfxAgent *agent);
 
+void pfx_tuner_note_exit(const PfxProcess *process); /* It may have inherited code, and no agent. */
+
 /* Stops, and tells the process not to come back. */
 void pfx_tuner_dismiss(PfxAgent *agent);
 

@@ -50,8 +50,10 @@ static void on_recalled(void *data, const GError *failure) {
 
     pool->recalls--;
     pool->was_recalled = true;
+    pool->must_recall_again = failure != NULL;
     pool->is_off = errand->verdicts.is_off || failure; /* It may have been switched off. */
-    pool->is_quarantined = errand->verdicts.is_quarantined && pool->swap == PFX__SWAP__SWAP_NONE;
+    pool->is_quarantined =
+        pool->saw_crash || (errand->verdicts.is_quarantined && pool->swap == PFX__SWAP__SWAP_NONE);
     if (pool->is_quarantined)
         pfx_pool_note(pool, "quarantined after a crash; `profixctl jit on` lifts that");
     if (!pfx_pool_is_allowed(pool)) {
@@ -66,7 +68,9 @@ static void on_recalled(void *data, const GError *failure) {
     finish(errand, failure);
 }
 
-void pfx_pool_recall(PfxPool *pool) {
+void pfx_pool_recall(PfxPool *pool, bool forgives) {
+    pool->saw_crash &= !forgives;
+    pool->must_recall_again = false;
     pool->recalls++;
     run(pool, NULL, read_store, on_recalled);
 }
@@ -107,8 +111,8 @@ void pfx_pool_quarantine(PfxPool *pool, pid_t pid, int signal) {
         if (other->owner != pool->owner || other->swap != PFX__SWAP__SWAP_NONE ||
             !pfx_file_is_same(other->file, pool->file))
             continue;
-        other->is_quarantined = true;
+        other->is_quarantined = other->saw_crash = true;
         pfx_contest_revert(other, PFX_QUARANTINED, "a process crashed");
-        pfx_pool_recall(other);
+        pfx_pool_recall(other, false);
     }
 }
