@@ -18,7 +18,8 @@ typedef struct {
     char *program;
     uv_poll_t *exit_watch;
     uint64_t refreshed_in_drain;
-    uint64_t samples; /* Since the rate was last considered. */
+    bool has_mapped_code; /* Since its tuner last looked. */
+    uint64_t samples;     /* Since the rate was last considered. */
     bool paused;
     bool detached;   /* Its samples still arrive while relatives are profiled, and are dropped. */
     PfxAgent *agent; /* While it accepts code. */

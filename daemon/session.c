@@ -106,9 +106,11 @@ static void drain(void *data) {
     for (guint i = 0; pids && i < session->processes->len; i++) {
         PfxProcess *process = session->processes->pdata[i];
 
-        if (process->refreshed_in_drain != session->drains &&
-            (g_hash_table_contains(changed, GINT_TO_POINTER(process->pid)) ||
-             g_hash_table_contains(changed, NULL)))
+        if (!g_hash_table_contains(changed, GINT_TO_POINTER(process->pid)) &&
+            !g_hash_table_contains(changed, NULL))
+            continue;
+        process->has_mapped_code = true;
+        if (process->refreshed_in_drain != session->drains)
             pfx_refresh_process(process);
     }
 }

@@ -125,8 +125,10 @@ static void on_kept(PfxMember *member, const Pfx__Outcome *outcome) {
     const PfxLoadedImage *image = member->commanded_image;
     pid_t pid = member->agent->process->pid;
 
+    if (outcome->is_stale || member->kept == (image ? image->code->id : 0))
+        return;
     if (*outcome->error) {
-        member->cannot_patch = !outcome->is_stale;
+        member->cannot_patch = true;
         pfx_pool_log(member->pool, pid, "cannot switch code: %s", outcome->error);
         return;
     }
@@ -143,10 +145,12 @@ bool pfx_member_keep(PfxMember *member, PfxCode *code) {
     PfxLoadedImage *image = NULL;
 
     if (member->command != PFX__ENVELOPE__BODY_KEEP &&
-        (member->kept == pfx_code_id(code) || pfx_member_refused(member, code)))
+        ((member->kept == pfx_code_id(code) && !(code && member->may_be_reloaded)) ||
+         pfx_member_refused(member, code)))
         return true;
     if (code ? !(image = pfx_member_ready_image(member, code)) : !pfx_agent_is_free(member->agent))
         return false;
+    member->may_be_reloaded = false;
     keep.module = member->address;
     keep.image = image ? image->id : 0;
     pfx_member_command(member, PFX__ENVELOPE__BODY_KEEP, &keep, image, on_kept);

@@ -26,9 +26,10 @@ struct PfxMember {
     PfxPool *pool; /* NULL once it has left. */
     PfxFile *file;
     uint64_t address;
-    GPtrArray *images; /* The latest few. */
-    uint64_t kept;     /* The id of the code that its entries lead to; 0 for the original. */
-    bool is_new;       /* Its pool has not advanced since it joined. */
+    GPtrArray *images;    /* The latest few. */
+    uint64_t kept;        /* The id of the code that its entries lead to; 0 for the original. */
+    bool is_new;          /* Its pool has not advanced since it joined. */
+    bool may_be_reloaded; /* At the same address, which only another command to keep would show. */
     bool cannot_patch, is_full;
     bool has_swapped; /* Forced code has been in place. */
 

@@ -152,10 +152,12 @@ void pfx_tuner_update(PfxAgent *agent) {
     for (guint i = 0; i < agent->members->len; i++) {
         PfxMember *member = agent->members->pdata[i];
 
+        member->may_be_reloaded |= process->has_mapped_code && member->file != executable;
         if (member->is_new)
             pfx_pool_advance(member->pool);
         member->is_new = false;
     }
+    process->has_mapped_code = false;
     pfx_tuner_proceed_if_ready(agent);
 }
 

@@ -29,7 +29,11 @@ def test_forked_workers_share_one_compile_that_one_of_them_tries_first(profix):
     steps = [it["message"].split()[0] for it in reversed(status["jit"]["log"])]
     assert steps == ["trying", "kept:", "installed", "installed", "installed"]
     assert (status["jit"]["installed"], status["jit"]["kept"]) == (1, 1)
-    finish(app)
+    print("!", end="", file=app.stdin, flush=True)
+    status = profix.wait(lambda it: len(logged(it, "back to the original")) == 3)
+    assert status["jit"]["generations"][0]["state"] == "quarantined"
+    app.communicate()
+    assert app.returncode == 1  # Only that child failed.
     daemon.terminate()
     assert len(re.findall(r"app\[\d+\]: installed", daemon.communicate()[1])) == 3
 

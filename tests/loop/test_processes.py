@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from conftest import checksums_of, finish, needs_root, wait_for
+from conftest import PROGRAMS, checksums_of, finish, needs_root, wait_for
 
 
 def swapped_a_while(profix):
@@ -80,6 +80,23 @@ def test_a_program_that_enters_namespaces_gets_no_thread(profix):
     app = profix.run("--", program)
     assert "namespace" in profix.wait(lambda it: it["jit"]["reason"])["jit"]["reason"]
     assert finish(app) == checksums_of(program)
+
+
+def test_the_main_thread_can_leave_under_a_filter(profix):
+    assert finish(profix.run("--", profix.build("processes/habits.c"), "leave")) == []
+
+
+def test_a_program_that_unwinds_in_signal_handlers_gets_no_code(profix):
+    program = profix.build("processes/backtraces.cpp", compiler="clang++-19")
+    finish(profix.run("--swap", "optimised", "--", program))
+    assert "deadlock" in profix.query("status", "app")["jit"]["reason"]
+
+
+def test_a_library_brings_the_client_into_a_plain_host(profix):
+    profix.build("processes/reloads.c", flags=["-shared", "-fPIC", "-DFACTOR=1"], name="1.so")
+    host = ["gcc", "-D_GNU_SOURCE", PROGRAMS / "processes/reloads.c", "-o", profix.folder / "host"]
+    subprocess.run(host, check=True)
+    assert finish(profix.run("--swap", "optimised", "--", "./host", "./1.so")) == ["1"]
 
 
 def test_libraries_that_come_and_go_at_one_address_each_get_their_own_code(profix):

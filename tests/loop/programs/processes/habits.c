@@ -132,6 +132,13 @@ static void forbid_sockets_and_threads(void) {
     install(filter, sizeof filter, 0);
 }
 
+static void leave_under_a_filter(void) {
+    struct sock_filter filter[] = { BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW) };
+
+    install(filter, sizeof filter, SECCOMP_FILTER_FLAG_TSYNC);
+    pthread_exit(NULL);
+}
+
 static void forbid_new_code(void) {
     if (prctl(SET_MDWE, 1, 0, 0, 0) < 0)
         _exit(ENOSYS);
@@ -172,6 +179,7 @@ int main(int argc, char **argv) {
         { "no-sockets", forbid_sockets_and_threads },
         { "no-new-code", forbid_new_code },
         { "exec", run_again },
+        { "leave", leave_under_a_filter },
         { "forks", fork_all_the_time },
     };
 

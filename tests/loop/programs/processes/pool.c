@@ -1,5 +1,6 @@
 /* A server whose workers are forked ahead and give up root. Each line of input switches between two
- * kinds of request. Both are fast only if compiled together with another file. */
+ * kinds of request, and an exclamation mark forks a child that soon crashes. Both are fast only if
+ * compiled together with another file. */
 #include "../harness.h"
 #include "../table.h"
 
@@ -54,8 +55,13 @@ int main(int argc, char **argv) {
     for (long workers = strtol(argv[1], NULL, 10); workers > 0; workers--)
         if (fork() == 0)
             return serve();
-    while (getchar() != EOF)
-        shared->phase ^= 1;
+    for (int input; (input = getchar()) != EOF;) {
+        if (input == '!' && fork() == 0) {
+            usleep(300000);
+            abort();
+        }
+        shared->phase ^= input == '\n';
+    }
     shared->is_over = 1;
     for (int status; wait(&status) > 0;)
         failures += status != 0;
