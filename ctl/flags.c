@@ -11,18 +11,18 @@ bool pfx_verb_flags(const PfxVerb *verb, char **arguments, GError **error) {
     };
     g_auto(GStrv) operands = pfx_parse_options(verb, arguments, entries, error);
     g_autofree char *config = pfx_private_path("profix-clang.cfg");
-    g_autofree char *plugin = pfx_private_path("profix-plugin.so"), *libraries = pfx_library_dir();
+    g_autofree char *libraries = pfx_library_dir();
 
     if (!operands)
         return false;
-    if (strpbrk(plugin, " \t\n,:*?["))
+    if (strpbrk(config, " \t\n,:*?["))
         return pfx_fail(
             error, "a shell or linker would split the path %s; build or install Profix elsewhere",
-            plugin);
+            config);
     if (!cflags && !libs)
         cflags = libs = TRUE;
     if (cflags)
-        printf("--config %s -fpass-plugin=%s%s", config, plugin, libs ? " " : "");
+        printf("--config %s%s", config, libs ? " " : "");
     if (libs)
         printf("-L%s -Wl,-rpath,%s %s", libraries, libraries, PFX_CLIENT_LINK_FLAG);
     putchar('\n');
