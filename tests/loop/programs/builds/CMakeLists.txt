@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.20)
+project(app C)
+add_library(sums SHARED sums.c ../semantics/probe.c)
+add_executable(app main.c)
+target_link_libraries(app sums)
