@@ -12,7 +12,7 @@ typedef struct Global {
     LLVMValueRef value;
     const PfxSurvivor *survivor; /* NULL unless it can have slots. */
     size_t last_walk;
-    bool is_in_a_block, has_targets;
+    bool is_reached_by_code, has_targets;
     LLVMValueRef targets[PFX_SLOT_KINDS];
     struct Global **references; /* What its block is about; ends with NULL. */
     LLVMValueRef block;
@@ -75,11 +75,7 @@ static void walk_function(Writer *writer, LLVMValueRef function) {
 static Global **copy_found(const Writer *writer) {
     Global **copy = pfx_ir_allocate(writer->found_count + 1, sizeof(Global *));
 
-    for (size_t i = 0; i < writer->found_count; i++) {
-        copy[i] = writer->found[i];
-        copy[i]->is_in_a_block = true;
-    }
-    return copy;
+    return memcpy(copy, writer->found, writer->found_count * sizeof(Global *));
 }
 
 /* A comdat that is never merged is the one way to get a section for a single global. */
@@ -327,6 +323,17 @@ static void find_references(Writer *writer, Global *global) {
         global->references = copy_found(writer);
 }
 
+static void mark_what_code_reaches(Writer *writer) {
+    start_walk(writer);
+    PFX_EACH_FUNCTION(function, writer->module)
+        walk_constant(writer, function);
+    for (size_t i = 0; i < writer->found_count; i++) {
+        writer->found[i]->is_reached_by_code = true;
+        for (Global **at = writer->found[i]->references; at && *at; at++)
+            walk_constant(writer, (*at)->value);
+    }
+}
+
 static bool leads_only_to_own_data(Writer *writer, LLVMValueRef variable) {
     start_walk(writer);
     walk_constant(writer, variable);
@@ -349,7 +356,7 @@ static Global **find_forgotten_variables(Writer *writer, Global **candidates) {
     for (; *candidates; candidates++) {
         Global *global = *candidates;
 
-        if (global->survivor && global->survivor->is_shared_data && !global->is_in_a_block &&
+        if (global->survivor && global->survivor->is_shared_data && !global->is_reached_by_code &&
             leads_only_to_own_data(writer, global->value))
             forgotten[count++] = global;
     }
@@ -380,6 +387,7 @@ void pfx_add_blocks(LLVMModuleRef module, PfxRecordKey key, const PfxSurvivor *s
 
     for (Global **at = in_order; *at; at++)
         find_references(&writer, *at);
+    mark_what_code_reaches(&writer);
     Global **forgotten = find_forgotten_variables(&writer, in_order);
     writer.root = declare_block(&writer, sizeof key + (count_slots(&writer, forgotten) + 1) *
                                                           sizeof(PfxSlot));

@@ -31,7 +31,7 @@ def swapped_functions(profix, *command, expected=None, kinds=("counting", "optim
     runs = [run_swapped(profix, kind, *command, **env) for kind in kinds]
     for results, names in runs:
         assert results == expected
-        assert names == runs[0][1]
+        assert names == runs[0][1], profix.ctl("status", "app").stdout
     return runs[0][1]
 
 

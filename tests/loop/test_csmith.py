@@ -28,8 +28,8 @@ def test_a_random_program(profix, seed):
     plain = profix.build(source, PROBE, flags=flags, plugin=False, name="plain")
     try:
         expected = subprocess.check_output([plain], env={}, text=True, timeout=SECONDS).splitlines()
-    except subprocess.TimeoutExpired:
-        pytest.skip("the program does not end")
+    except subprocess.SubprocessError:
+        pytest.skip("even the plain build crashes or does not end")
 
     program = profix.build(source, PROBE, flags=flags)
     assert swapped_functions(profix, program, expected=expected) == {"main"}
