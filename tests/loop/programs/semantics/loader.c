@@ -24,8 +24,7 @@ int main(int argc, char **argv) {
         if (!library)
             return 1;
         run_library = dlsym(library, "run_library");
-        while (round == 0 && getenv("PROFIX_SWAP") &&
-               *(volatile unsigned char *)run_library != JUMP)
+        while (getenv("PROFIX_SWAP") && *(volatile unsigned char *)run_library != JUMP)
             usleep(10000);
         run(NULL);
         pthread_create(&thread, NULL, run, NULL);
