@@ -88,8 +88,9 @@ def test_the_main_thread_can_leave_under_a_filter(profix):
 
 def test_a_program_that_unwinds_in_signal_handlers_gets_no_code(profix):
     program = profix.build("processes/backtraces.cpp", compiler="clang++-19")
-    finish(profix.run("--swap", "optimised", "--", program))
-    assert "deadlock" in profix.query("status", "app")["jit"]["reason"]
+    app = profix.run("--swap", "optimised", "--", program)
+    assert "deadlock" in profix.wait(lambda it: it["jit"]["reason"])["jit"]["reason"]
+    finish(app)
 
 
 def test_a_library_brings_the_client_into_a_plain_host(profix):
