@@ -34,7 +34,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from loop import BENCH, Row, fresh_daemon, output_of, profiled, summarise
+from loop import BENCH, Row, fresh_daemon, output_of, print_row, profiled, summarise
 
 REAL = BENCH / "real"
 SERVERS = ["memcached", "lighttpd"]
@@ -410,10 +410,8 @@ def main() -> None:
         notes, rounds = [], arguments.rounds or (3 if name == "speed" else 1)
         for index, program in enumerate(programs):
             result = MEASURES[name](program, rounds)
-            if index == 0:
-                print(f"| | {' | '.join(result.rows[0])} |\n|---|{'---|' * len(result.rows[0])}")
             for row in result.rows:
-                print(f"| {program} | {' | '.join(row.values())} |", flush=True)
+                print_row(program, row, index == 0 and row is result.rows[0])
             notes += [f"- {program}: {note}" for note in result.notes]
             faults += [f"{program}: {fault}" for fault in result.faults]
         if notes:
