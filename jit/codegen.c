@@ -1,6 +1,7 @@
 #include "jit/codegen.h"
 
 #include "jit/escapes.h"
+#include "jit/recipes.h"
 
 #include <llvm-c/Analysis.h>
 #include <llvm-c/Support.h>
@@ -150,8 +151,10 @@ bool pfx_generate_code(PfxSession *session, LLVMModuleRef module, PfxRecipe reci
     LLVMTargetMachineRef machine =
         LLVMCreateTargetMachine(target, LLVMGetTarget(module), "", "", recipes[recipe].level,
                                 LLVMRelocPIC, LLVMCodeModelSmall);
-    bool ok = verify(module, error) &&
-              pfx_run_passes(session, module, recipes[recipe].passes, machine, error);
+    bool ok =
+        verify(module, error) &&
+        (recipe != PFX_RECIPE_OPTIMISED || pfx_apply_recipes(module, machine, object, error)) &&
+        pfx_run_passes(session, module, recipes[recipe].passes, machine, error);
     if (ok && recipe != PFX_RECIPE_PLAIN)
         pfx_add_escapes(module, object);
     ok = ok && verify(module, error) && emit(session, machine, module, &object->elf, error);

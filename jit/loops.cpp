@@ -4,10 +4,12 @@
 #include <llvm/Analysis/BlockFrequencyInfo.h>
 #include <llvm/Analysis/BranchProbabilityInfo.h>
 #include <llvm/Analysis/LoopInfo.h>
+#include <llvm/Analysis/ProfileSummaryInfo.h>
 #include <llvm/Analysis/ScalarEvolution.h>
 #include <llvm/Analysis/TargetLibraryInfo.h>
 #include <llvm/IR/Dominators.h>
 #include <llvm/IR/Module.h>
+#include <llvm/Passes/PassBuilder.h>
 #include <llvm/Transforms/Utils/BasicBlockUtils.h>
 #include <llvm/Transforms/Utils/Cloning.h>
 #include <llvm/Transforms/Utils/SSAUpdater.h>
@@ -100,4 +102,25 @@ LLVMValueRef pfx_llvm_clone_function(LLVMValueRef function, LLVMValueRef *tables
         unwrap<GlobalVariable>(copies[i])->setInitializer(
             MapValue(unwrap<GlobalVariable>(tables[i])->getInitializer(), map));
     return wrap(clone);
+}
+
+LLVMErrorRef pfx_llvm_run_on_functions(LLVMValueRef *functions, size_t count, const char *passes,
+                                       LLVMTargetMachineRef machine) {
+    LoopAnalysisManager of_loops;
+    FunctionAnalysisManager of_functions;
+    CGSCCAnalysisManager of_components;
+    ModuleAnalysisManager of_modules;
+    PassBuilder builder(reinterpret_cast<TargetMachine *>(machine));
+    FunctionPassManager manager;
+
+    builder.registerLoopAnalyses(of_loops);
+    builder.registerFunctionAnalyses(of_functions);
+    builder.registerModuleAnalyses(of_modules);
+    builder.crossRegisterProxies(of_loops, of_functions, of_components, of_modules);
+    if (Error failure = builder.parsePassPipeline(manager, passes))
+        return wrap(std::move(failure));
+    of_modules.getResult<ProfileSummaryAnalysis>(*unwrap<Function>(functions[0])->getParent());
+    for (size_t i = 0; i < count; i++)
+        manager.run(*unwrap<Function>(functions[i]), of_functions);
+    return nullptr;
 }

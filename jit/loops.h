@@ -38,6 +38,10 @@ void pfx_llvm_add_definition(LLVMValueRef instruction, LLVMBasicBlockRef block, 
 LLVMValueRef pfx_llvm_clone_function(LLVMValueRef function, LLVMValueRef *tables,
                                      LLVMValueRef *copies, size_t count);
 
+/* Runs function passes on some functions, at least one, of one module. */
+LLVMErrorRef pfx_llvm_run_on_functions(LLVMValueRef *functions, size_t count, const char *passes,
+                                       LLVMTargetMachineRef machine);
+
 #ifdef __cplusplus
 }
 #endif

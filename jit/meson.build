@@ -17,8 +17,8 @@ jit = declare_dependency(
   link_with: static_library('jit',
     'attribute.c', 'bindings.c', 'catalog.c', 'codegen.c', 'compile.c', 'continuation.c',
     'counting.c', 'escapes.c', 'graphs.c', 'labels.c', 'link.c', 'liveness.c', 'loops.cpp',
-    'modules.c', 'object.c', 'polls.c', 'profdata.c', 'records.c', 'region.c', 'rescue.c',
-    'safety.c', 'symbol_file.c', 'units.c', 'waiting.c', 'work.c', 'x86_64.c',
+    'modules.c', 'object.c', 'polls.c', 'profdata.c', 'recipes.c', 'records.c', 'region.c',
+    'rescue.c', 'safety.c', 'symbol_file.c', 'units.c', 'waiting.c', 'work.c', 'x86_64.c',
     custom_target(input: value_recorder, output: 'record_value.h', kwargs: embed),
     dependencies: jit_libraries),
   dependencies: jit_libraries)

@@ -8,6 +8,9 @@ namespace {
 
 struct Guard {
     uint64_t &hash;
+    explicit Guard(uint64_t &target) : hash(target) {
+        hash++;
+    }
     ~Guard() {
         hash = mix(hash, 99);
     }
