@@ -4,7 +4,6 @@
 #pragma clang optimize on
 
 #include <fcntl.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #ifndef KIND
@@ -37,13 +36,15 @@ __attribute__((noinline)) uint64_t branches(void) {
     return 0;
 }
 
-static int (*volatile library_function)(const char *);
+__attribute__((optnone, noinline)) static int same(int value) {
+    return value;
+}
 
 __attribute__((noinline)) uint64_t calls(void) {
     uint64_t sum = 0;
 
     for (int i = 0; i < LENGTH; i++)
-        sum += library_function("1") + library_function("22");
+        sum += same(i) + same(sink);
     return sum;
 }
 
@@ -79,7 +80,6 @@ __attribute__((noinline)) uint64_t output(void) {
 
 __attribute__((optnone, noinline)) int main(void) {
     null_device = open("/dev/null", O_WRONLY);
-    library_function = atoi;
     for (int i = 0; i < LENGTH; i++)
         numbers[i] = i * 2654435761U;
     return repeat_until_told(KIND);
