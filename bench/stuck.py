@@ -32,7 +32,7 @@ def command_of(program: str, folder: Path) -> list[str]:
     return [str(folder / program)]
 
 
-def wait_for(name: str, condition: Callable[[Any], bool], what: str) -> None:
+def wait_for(name: str, condition: Callable[[Any], object], what: str) -> None:
     deadline = time.monotonic() + PATIENCE
     while time.monotonic() < deadline:
         status = subprocess.run(["profixctl", "status", name, "--json"], capture_output=True)
