@@ -44,7 +44,7 @@ __attribute__((noinline)) uint64_t calls(void) {
     uint64_t sum = 0;
 
     for (int i = 0; i < LENGTH; i++)
-        sum += same(i) + same(sink);
+        sum += same(i) + same((int)sink);
     return sum;
 }
 
