@@ -38,7 +38,8 @@ static void print_log(const json_t *log) {
 }
 
 static void print_generation(const json_t *generation) {
-    g_autofree char *when = time_of(generation), *state = text(generation, "state");
+    g_autofree char *when = time_of(generation), *state = text(generation, "state"),
+                    *recipes = text(generation, "recipes");
 
     printf("    %s  %-9s  %lld functions, compiled in %.1f s", when, state,
            integer(generation, "functions"), number(generation, "compile_seconds"));
@@ -46,6 +47,8 @@ static void print_generation(const json_t *generation) {
         printf(", CPU time x%.3f +/- %.3f", number(generation, "cost"),
                number(generation, "cost_error"));
     putchar('\n');
+    if (*recipes)
+        printf("      recipes for %s\n", recipes);
 }
 
 static void print_program(const json_t *program) {

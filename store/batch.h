@@ -47,6 +47,7 @@ typedef struct {
     uint32_t functions;
     double compile_seconds;
     PfxGenerationState state;
+    char recipes[128];
     double cost, cost_error; /* CPU time per unit of work against the code before; 0 if unknown. */
 } PfxGeneration;
 

@@ -39,6 +39,7 @@ static const char *const migrations[] = {
     "  sentence TEXT NOT NULL, time INTEGER NOT NULL, PRIMARY KEY(program, subject)) WITHOUT "
     "ROWID;",
 
+    "ALTER TABLE generations ADD recipes TEXT NOT NULL DEFAULT '';"
     "CREATE TABLE debug_files(owner INTEGER NOT NULL, digest TEXT NOT NULL,"
     "  debug_digest TEXT NOT NULL, PRIMARY KEY(owner, digest)) WITHOUT ROWID;"
     /* The data is a KeptCode message. Names are of the program that last used the binary. */

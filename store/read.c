@@ -78,7 +78,7 @@ static json_t *program_status(PfxStore *store, int64_t program) {
         jit, "generations",
         rows_as_json(store,
                      pfx_sql(store,
-                             "SELECT time, pid, functions, compile_seconds, state,"
+                             "SELECT time, pid, functions, compile_seconds, state, recipes,"
                              " nullif(cost, 0) cost, nullif(cost_error, 0) cost_error"
                              " FROM generations WHERE program = ? ORDER BY time DESC LIMIT ?",
                              "ii", program, (int64_t)GENERATIONS_SHOWN)));

@@ -106,10 +106,10 @@ static void write_jit_history(const Writer *writer) {
     for (guint i = 0; i < batch->generations->len; i++) {
         const PfxGeneration *it = &g_array_index(batch->generations, PfxGeneration, i);
 
-        PFX_SQL_RUN(writer->store, "REPLACE INTO generations VALUES(?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                    "iiiiifsff", it->id, writer->program, it->time, (int64_t)it->pid,
+        PFX_SQL_RUN(writer->store, "REPLACE INTO generations VALUES(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                    "iiiiifsffs", it->id, writer->program, it->time, (int64_t)it->pid,
                     (int64_t)it->functions, it->compile_seconds, states[it->state], it->cost,
-                    it->cost_error);
+                    it->cost_error, it->recipes);
     }
     for (guint i = 0; i < batch->log->len; i++) {
         const PfxLogEntry *it = &g_array_index(batch->log, PfxLogEntry, i);

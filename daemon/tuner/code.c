@@ -46,9 +46,15 @@ uint64_t pfx_code_id(const PfxCode *code) {
 }
 
 PfxGeneration pfx_generation_of(const PfxCode *code) {
-    return (PfxGeneration){ .id = (int64_t)code->id,
-                            .time = g_get_real_time() / G_USEC_PER_SEC,
-                            .functions = code->object->functions,
-                            .compile_seconds = code->compile_seconds,
-                            .state = PFX_INSTALLED };
+    PfxGeneration generation = { .id = (int64_t)code->id,
+                                 .time = g_get_real_time() / G_USEC_PER_SEC,
+                                 .functions = code->object->functions,
+                                 .compile_seconds = code->compile_seconds,
+                                 .state = PFX_INSTALLED };
+
+    for (size_t i = 0; i < code->object->n_recipes; i++) {
+        g_strlcat(generation.recipes, i > 0 ? "; " : "", sizeof generation.recipes);
+        g_strlcat(generation.recipes, code->object->recipes[i], sizeof generation.recipes);
+    }
+    return generation;
 }

@@ -38,18 +38,41 @@ static void add_slice(Pair *pair, int version, const Pfx__Slice *slice) {
         pair->counted[version][i] = (double)slice->units[i];
 }
 
-/* The program's own marks, if it makes any. Otherwise the units, each weighted so that it counts
- * as much as the others, unless it is too rare to be more than noise. */
-static void weigh_measures(const GArray *pairs, double *weights) {
-    double totals[MEASURES] = { 0 };
+/* The cost of a call of each unit: the weights, none negative, that best predict the CPU time of a
+ * slice. The fit does not know a slice's version, so it favours neither. */
+static void fit_unit_costs(const GArray *pairs, double *weights) {
+    enum { SWEEPS = 500 };
+    double products[PFX_MAX_UNITS][PFX_MAX_UNITS] = { 0 }, with_cpu[PFX_MAX_UNITS] = { 0 };
 
-    for (guint i = 0; i < pairs->len; i++)
-        for (int m = 0; m < MEASURES; m++)
-            totals[m] += g_array_index(pairs, Pair, i).counted[OLD][m] +
-                         g_array_index(pairs, Pair, i).counted[NEW][m];
-    for (int m = 0; m < MEASURES; m++)
-        weights[m] =
-            (m == PROGRESS) == (totals[PROGRESS] > 0) ? 1 / (totals[m] + 10.0 * pairs->len) : 0;
+    for (guint i = 0; i < pairs->len * VERSIONS; i++) {
+        const Pair *pair = &g_array_index(pairs, Pair, i / VERSIONS);
+        const double *calls = pair->counted[i % VERSIONS];
+
+        for (int a = 0; a < PFX_MAX_UNITS; a++) {
+            with_cpu[a] += calls[a] * pair->cpu[i % VERSIONS];
+            for (int b = 0; b < PFX_MAX_UNITS; b++)
+                products[a][b] += calls[a] * calls[b];
+        }
+    }
+    for (int step = 0; step < SWEEPS * PFX_MAX_UNITS; step++) {
+        int a = step % PFX_MAX_UNITS;
+        double unexplained = with_cpu[a];
+
+        for (int b = 0; b < PFX_MAX_UNITS; b++)
+            unexplained -= products[a][b] * weights[b];
+        if (products[a][a] > 0)
+            weights[a] = MAX(0, weights[a] + unexplained / products[a][a]);
+    }
+}
+
+/* The program's own marks, if it makes any. Otherwise the units. */
+static void weigh_measures(const GArray *pairs, double *weights) {
+    memset(weights, 0, MEASURES * sizeof *weights);
+    for (guint i = 0; i < pairs->len * VERSIONS; i++)
+        if (g_array_index(pairs, Pair, i / VERSIONS).counted[i % VERSIONS][PROGRESS] > 0)
+            weights[PROGRESS] = 1;
+    if (weights[PROGRESS] == 0)
+        fit_unit_costs(pairs, weights);
 }
 
 static double work_of(const Pair *pair, int version, const double *weights) {
