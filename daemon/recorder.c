@@ -1,5 +1,7 @@
 #include "daemon/recorder.h"
 
+#include "daemon/log.h"
+
 enum {
     FLUSH_INTERVAL_MS = 10 * 1000,
     EXPIRY_INTERVAL_MS = 3600 * 1000,
@@ -37,7 +39,6 @@ static void finish_tasks(uv_async_t *wake) {
     PfxRecorder *recorder = wake->data;
 
     for (Task *task; (task = g_async_queue_try_pop(recorder->finished));) {
-
         task->done(task->data, task->failure);
         g_clear_error(&task->failure);
         g_free(task);
@@ -56,10 +57,8 @@ static bool expire(PfxStore *store, void *unused, GError **error) {
 }
 
 static void complain(void *unused, const GError *failure) {
-    g_autofree char *message = failure ? pfx_printable(failure->message) : NULL;
-
-    if (message)
-        g_printerr("profixd: cannot write to the store: %s\n", message);
+    if (failure)
+        pfx_daemon_log("cannot write to the store: %s", failure->message);
 }
 
 typedef struct {

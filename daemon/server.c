@@ -1,5 +1,6 @@
 #include "daemon/server.h"
 
+#include "daemon/log.h"
 #include "daemon/queries.h"
 #include "daemon/recorder.h"
 #include "daemon/session.h"
@@ -112,7 +113,7 @@ static void on_message(PfxConnection *connection, Pfx__Envelope *owned) {
         if (on_hello(connection, envelope->hello, &error))
             return;
         if (error->code != ESRCH)
-            g_printerr("profixd: %s\n", error->message);
+            pfx_daemon_log("%s", error->message);
         pfx_connection_signal(connection, PFX__ENVELOPE__BODY_DISMISS);
         return;
     case PFX__ENVELOPE__BODY_STEER:

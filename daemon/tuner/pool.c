@@ -1,5 +1,6 @@
 #include "daemon/tuner/pool.h"
 
+#include "daemon/log.h"
 #include "daemon/recorder.h"
 #include "daemon/tuner/tuner.h"
 #include "daemon/workers.h"
@@ -33,11 +34,10 @@ void pfx_pool_log(const PfxPool *pool, pid_t pid, const char *format, ...) {
     va_start(arguments, format);
     g_autofree char *sentence = sentence_of(pool, format, arguments);
     va_end(arguments);
-    g_autofree char *line = pid ? g_strdup_printf("%s[%d]: %s", pool->program, pid, sentence)
-                                : g_strdup_printf("%s: %s", pool->program, sentence);
-    g_autofree char *printable = pfx_printable(line);
-
-    g_printerr("profixd: %s\n", printable);
+    if (pid)
+        pfx_daemon_log("%s[%d]: %s", pool->program, pid, sentence);
+    else
+        pfx_daemon_log("%s: %s", pool->program, sentence);
     pfx_batch_log(pfx_pool_batch(pool), pid, sentence);
 }
 

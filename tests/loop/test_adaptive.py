@@ -1,5 +1,6 @@
 """Pools, phases, the cache, quarantine and the operator's switches."""
 
+import fcntl
 import os
 import re
 import signal
@@ -104,6 +105,15 @@ def test_switching_off_ends_a_trial_at_once(profix):
     assert not any(jumping_entries(program, app.pid) for _ in range(2000))
     assert profix.query("status", "app")["jit"]["reverted"] == 1
     assert finish(app) == checksums_of(program)
+
+
+def test_a_log_that_nobody_reads_holds_nothing_up(profix):
+    daemon = profix.start_daemon()
+    with open(f"/proc/{daemon.pid}/fd/2", "wb", buffering=0) as log:
+        log.write(bytes(fcntl.fcntl(log, fcntl.F_GETPIPE_SZ)))
+    program = profix.build("server.c", "table.c")
+    assert finish(profix.run("--swap", "optimised", "--", program)) == checksums_of(program)
+    assert logged(profix.query("status", "app"), "installed")
 
 
 def test_compiles_start_at_idle_priority(profix):
