@@ -6,19 +6,16 @@ the counts of the opposite input.
 """
 
 import argparse
-import json
 import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from loop import BENCH, fresh_daemon, output_of, profiled, summarise, variant
+from loop import BENCH, fresh_daemon, output_of, print_row, profiled, summarise, variant, wait_until
 from race import Runner
 
-PATIENCE = 300  # Seconds.
 SWAPS = {"from a counting copy": "counting", "from a losing version": "optimised"}
 
 
@@ -32,21 +29,11 @@ def command_of(program: str, folder: Path) -> list[str]:
     return [str(folder / program)]
 
 
-def wait_for(name: str, condition: Callable[[Any], object], what: str) -> None:
-    deadline = time.monotonic() + PATIENCE
-    while time.monotonic() < deadline:
-        status = subprocess.run(["profixctl", "status", name, "--json"], capture_output=True)
-        if status.returncode == 0 and condition(json.loads(status.stdout)):
-            return
-        time.sleep(0.2)
-    raise SystemExit(f"gave up waiting for {what}")
-
-
 def count_opposite(name: str, command: Sequence[str]) -> None:
     counted = ["env", "OPPOSITE=1", *profiled(name, command, "--swap", "counting")]
     with subprocess.Popen(counted) as process:
         try:
-            wait_for(name, lambda status: status["bursts"] > 0, "counts")
+            wait_until(name, lambda status: status["bursts"] > 0)
         finally:
             process.terminate()
 
@@ -57,9 +44,9 @@ def strand(swap: str, command: Sequence[str], runners: list[Runner]) -> None:
         count_opposite(swap, command)
     runner = Runner(profiled(swap, command, "--swap", swap), min(os.sched_getaffinity(0)))
     runners.append(runner)
-    wait_for(swap, lambda _: len(runner.marks) > 0, "the first repeat")
+    wait_until(swap, lambda _: runner.marks)
     output_of("profixctl", "jit", "off", swap)
-    wait_for(swap, lambda status: "moved a long call" in str(status["jit"]["log"]), "a rescue")
+    wait_until(swap, lambda status: "moved a long call" in str(status["jit"]["log"]))
 
 
 def measure(command: Sequence[str], seconds: float) -> dict[str, float]:
@@ -92,9 +79,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             command = command_of(program, Path(folder))
             row = summarise([measure(command, arguments.seconds) for _ in range(arguments.rounds)])
-        if index == 0:
-            print(f"| | {' | '.join(row)} |\n|---|{'---|' * len(row)}")
-        print(f"| {program} | {' | '.join(row.values())} |", flush=True)
+        print_row(program, row, with_header=index == 0)
 
 
 if __name__ == "__main__":

@@ -27,6 +27,9 @@ void pfx_codegen_init(void) {
         /* Without these, LLVM 19 merges an interpreter's computed gotos into one jump. */
         "-tail-dup-pred-size=1000",
         "-tail-dup-succ-size=1000",
+        "-enable-ext-tsp-block-placement",
+        "-ext-tsp-apply-without-profile=false",
+        "-pgso=false", /* A few bursts do not show that the rest is worth making small. */
         /* An inlined buffer stays on the stack for as long as its caller recurses. */
         "-inline-max-stacksize=128",
         "-recursive-inline-max-stacksize=16",

@@ -11,6 +11,10 @@ static const double LONG_LOOP_TRIPS = 64;
 /* The other polls, rarest first, may add up to this share of the executed IR instructions. */
 static const double POLL_BUDGET = 0.002;
 
+/* Even rare polls upset the register allocation of a large function. It has none if its calls are
+ * short. Both are in IR instructions. */
+enum { LARGE_FUNCTION = 1000, SHORT_CALL = 1000000 };
+
 /* So many ways into one block make it an interpreter's dispatch. A poll there would slow every
  * operation, so each way in is weighed by itself. */
 enum { DISPATCH_EDGES = 8 };
@@ -122,16 +126,21 @@ static double survey_function(LLVMValueRef function, GArray *polls) {
     g_autoptr(GPtrArray) finished = g_ptr_array_new();
     g_autoptr(GHashTable) latches_of = find_latches(function, finished);
     double executed = 0;
+    size_t size = 0;
 
     for (guint i = finished->len; i-- > 0;) {
         LLVMBasicBlockRef block = finished->pdata[i];
         double count = survey.calls * pfx_llvm_block_frequency(survey.loops, block);
 
-        PFX_EACH_INSTRUCTION(at, block)
+        PFX_EACH_INSTRUCTION(at, block) {
             executed += LLVMIsAPHINode(at) ? 0 : count;
+            size++;
+        }
         if (g_hash_table_contains(latches_of, block))
             poll_loop(&survey, block, g_hash_table_lookup(latches_of, block));
     }
+    if (size > LARGE_FUNCTION && executed < SHORT_CALL * survey.calls)
+        g_array_set_size(polls, survey.first_poll);
     pfx_llvm_loops_free(survey.loops);
     return executed;
 }
