@@ -105,13 +105,13 @@ static size_t mapped_bytes(size_t *mappings) {
     size_t total = 0;
 
     *mappings = 0;
-    for (char line[4096]; fgets(line, sizeof line, maps); ++*mappings) {
+    for (char line[4096]; maps && fgets(line, sizeof line, maps); ++*mappings) {
         char *end;
         uintptr_t start = strtoul(line, &end, 16);
 
         total += strstr(line, "profix-test") ? strtoul(end + 1, NULL, 16) - start : 0;
     }
-    fclose(maps);
+    assert_true(maps && fclose(maps) == 0);
     return total;
 }
 
