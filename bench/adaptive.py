@@ -92,29 +92,47 @@ def retrial(rounds: int) -> str:
     return ", ".join(f"{jit['generations'][-1]['cost']:.3f}" for jit in (first, again))
 
 
-def is_identical_code_kept(binary: Path) -> bool:
-    with started(profiled(binary.name, [str(binary)], "--no-bursts")):
-        jit = wait_for_jit(binary.name, lambda it: it["kept"] + it["reverted"], pause=0.5)
+def build(program: str, binary: Path, *flags: str) -> str:
+    ours = output_of("profixctl", "flags").split()
+    output_of("clang-19", "-O2", BENCH / f"adaptive/{program}.c", *ours, *flags, "-o", binary)
+    return str(binary)
+
+
+def first_verdict(name: str, binary: str) -> dict[str, Any]:
+    with started(profiled(name, [binary], "--no-bursts")):
+        jit = wait_for_jit(name, lambda it: it["kept"] + it["reverted"], pause=0.5)
     if not jit["generations"][-1]["cost"]:
         raise SystemExit(f"no verdict: {jit['reason']}")
-    return bool(jit["kept"])
+    return dict(jit["generations"][-1])
+
+
+def inverted(rounds: int) -> str:
+    """Cost and verdict of code built from the profile of the opposite input"""
+    verdicts = []
+    for _ in range(rounds):
+        with fresh_daemon() as (_, folder):
+            binary = build("inverted", folder / "app")
+            with started(profiled("app", [binary, "opposite"], "--swap", "counting")):
+                wait_until("app", lambda it: it["bursts"] > 2)
+            verdicts.append(first_verdict("app", binary))
+    reverted = sum(it["state"] == "reverted" for it in verdicts)
+    return f"{interval([it['cost'] for it in verdicts], 2)}; {reverted} of {rounds} reverted"
 
 
 def identical(rounds: int) -> str:
     """Trials that keep code of the same speed, with two trials at a time on each core"""
     with fresh_daemon(), tempfile.TemporaryDirectory() as folder:
-        binaries = [Path(folder, f"copy-{index}") for index in range(20 * rounds)]
-        flags = output_of("profixctl", "flags").split()
-        for index, binary in enumerate(binaries):  # Each differs, or the cache would serve it.
-            source, mark = BENCH / "adaptive/unimprovable.c", f"-Wl,--build-id=0x{index:08x}"
-            output_of("clang-19", "-O2", source, *flags, mark, "-o", binary)
+        names = [f"{index:08x}" for index in range(20 * rounds)]
+        binaries = [  # Each differs, or the cache would serve it.
+            build("unimprovable", Path(folder, name), f"-Wl,--build-id=0x{name}") for name in names
+        ]
         with ThreadPoolExecutor(2 * len(os.sched_getaffinity(0))) as pool:
-            kept = sum(pool.map(is_identical_code_kept, binaries))
+            kept = sum(it["state"] == "kept" for it in pool.map(first_verdict, names, binaries))
     most = stats.beta.ppf(0.95, kept + 1, len(binaries) - kept)
     return f"{kept} of {len(binaries)} (at most {most:.1%}, with 95% confidence)"
 
 
-MEASURES = {measure.__name__: measure for measure in (restart, phase, retrial, identical)}
+MEASURES = {measure.__name__: measure for measure in (restart, phase, retrial, inverted, identical)}
 
 
 def main() -> None:
