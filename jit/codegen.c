@@ -1,5 +1,6 @@
 #include "jit/codegen.h"
 
+#include "jit/arithmetic.h"
 #include "jit/escapes.h"
 #include "jit/recipes.h"
 
@@ -7,16 +8,20 @@
 #include <llvm-c/Support.h>
 #include <llvm-c/Target.h>
 
+/* Before inlining brings in locals, after which no call could be marked. */
+#define MARK_TAIL_CALLS "function(tailcallelim),"
+
 static const struct {
     const char *passes;
     LLVMCodeGenOptLevel level;
 } recipes[] = {
     /* Runs for a hundredth of the time, so compile time matters more than speed. */
-    [PFX_RECIPE_COUNTING] = { "always-inline,globaldce,cgscc(inline,function(sroa,early-cse,"
+    [PFX_RECIPE_COUNTING] = { MARK_TAIL_CALLS
+                              "always-inline,globaldce,cgscc(inline,function(sroa,early-cse,"
                               "instsimplify,simplifycfg)),function(lower-constant-intrinsics,"
                               "tailcallelim),elim-avail-extern,globaldce",
                               LLVMCodeGenLevelLess },
-    [PFX_RECIPE_OPTIMISED] = { "default<O2>", LLVMCodeGenLevelDefault },
+    [PFX_RECIPE_OPTIMISED] = { MARK_TAIL_CALLS "default<O2>", LLVMCodeGenLevelDefault },
     [PFX_RECIPE_PLAIN] = { "globaldce,default<O2>", LLVMCodeGenLevelDefault },
 };
 
@@ -45,67 +50,14 @@ void pfx_codegen_init(void) {
     LLVMParseCommandLineOptions(G_N_ELEMENTS(options), options, NULL);
 }
 
-static char *string_attribute(LLVMValueRef function, const char *name) {
-    LLVMAttributeRef attribute =
-        LLVMGetStringAttributeAtIndex(function, LLVMAttributeFunctionIndex, name, strlen(name));
-    unsigned length = 0;
-    const char *value = attribute ? LLVMGetStringAttributeValue(attribute, &length) : "";
-
-    return g_strndup(value, length);
-}
-
-/* llvm.fmuladd rounds once where the CPU can fuse, else twice. */
-static LLVMValueRef build_unfused(LLVMBuilderRef builder, LLVMValueRef call) {
-    LLVMValueRef product =
-        LLVMBuildFMul(builder, LLVMGetOperand(call, 0), LLVMGetOperand(call, 1), "");
-
-    return LLVMBuildFAdd(builder, product, LLVMGetOperand(call, 2), "");
-}
-
-/* Converting a negative number to unsigned is undefined, but programs rely on the wrapping that
- * plain x86-64 gives, and vector instructions do otherwise. */
-static LLVMValueRef build_wrapping(LLVMBuilderRef builder, LLVMValueRef conversion) {
-    LLVMTypeRef type = LLVMTypeOf(conversion);
-
-    if (LLVMGetTypeKind(type) != LLVMIntegerTypeKind || LLVMGetIntTypeWidth(type) > 32)
-        return NULL;
-    LLVMValueRef wide = LLVMBuildFPToSI(builder, LLVMGetOperand(conversion, 0),
-                                        LLVMInt64TypeInContext(LLVMGetTypeContext(type)), "");
-    return LLVMBuildTrunc(builder, wide, type, "");
-}
-
-/* Spells out what the original's CPU did, where this one would do something else. */
-static void keep_arithmetic(LLVMValueRef function, const char *original_features) {
-    LLVMBuilderRef builder = LLVMCreateBuilderInContext(LLVMGetTypeContext(LLVMTypeOf(function)));
-    bool fused = strstr(original_features, "+fma"),
-         saturated = strstr(original_features, "+avx512f");
-
-    PFX_EACH_BLOCK(block, function)
-        for (LLVMValueRef at = LLVMGetFirstInstruction(block), next; at; at = next) {
-            LLVMValueRef replacement = NULL;
-
-            next = LLVMGetNextInstruction(at);
-            LLVMPositionBuilderBefore(builder, at);
-            if (!fused && pfx_ir_calls(at, "llvm.fmuladd."))
-                replacement = build_unfused(builder, at);
-            else if (!saturated && LLVMIsAFPToUIInst(at))
-                replacement = build_wrapping(builder, at);
-            if (replacement) {
-                LLVMReplaceAllUsesWith(at, replacement);
-                LLVMInstructionEraseFromParent(at);
-            }
-        }
-    LLVMDisposeBuilder(builder);
-}
-
 static void target_host(LLVMValueRef function, const char *cpu, const char *host_features) {
-    g_autofree char *features = string_attribute(function, "target-features");
+    g_autofree char *features = pfx_ir_string_attribute(function, "target-features");
 
     /* These forbid registers or change the ABI, and the host's features would undo them. */
     if (strstr(features, "-sse,") || strstr(features, "-sse2") || strstr(features, "+soft-float") ||
         pfx_ir_has_attribute(function, "strictfp"))
         return;
-    keep_arithmetic(function, features);
+    pfx_fix_conversions(function);
     /* AVX-512 converts to 64-bit unsigned differently too. The original's features come last, since
      * it may have that, or code for ones that this CPU lacks. */
     g_autofree char *both =
@@ -147,9 +99,11 @@ bool pfx_generate_code(PfxSession *session, LLVMModuleRef module, PfxRecipe reci
 
     if (LLVMGetTargetFromTriple(LLVMGetTarget(module), &target, &message))
         return pfx_fail(error, "%s", message);
-    PFX_EACH_FUNCTION(function, module)
+    PFX_EACH_FUNCTION(function, module) {
+        pfx_fix_rounding(function);
         if (recipe == PFX_RECIPE_OPTIMISED && !LLVMIsDeclaration(function))
             target_host(function, cpu, features);
+    }
 
     LLVMTargetMachineRef machine =
         LLVMCreateTargetMachine(target, LLVMGetTarget(module), "", "", recipes[recipe].level,

@@ -49,29 +49,22 @@ int64_t pfx_escape_number(LLVMBasicBlockRef block) {
 }
 
 static bool is_tied_to_frame(LLVMValueRef call, LLVMValueRef function) {
-    static const char *const intrinsics[] = { "llvm.returnaddress", "llvm.addressofreturnaddress",
-                                              "llvm.frameaddress", "llvm.localescape",
-                                              "llvm.eh.sjlj." };
-    LLVMValueRef callee = LLVMGetCalledValue(call);
-
-    for (size_t i = 0; i < G_N_ELEMENTS(intrinsics); i++)
-        if (pfx_ir_calls(call, intrinsics[i]))
-            return true;
     if (pfx_ir_calls(call, "llvm.stackrestore"))
         return !pfx_ir_calls(LLVMGetOperand(call, 0), "llvm.stacksave");
-    if (LLVMIsACallInst(call) && LLVMGetTailCallKind(call) == LLVMTailCallKindMustTail)
-        return LLVMIsFunctionVarArg(LLVMGlobalGetValueType(function));
-    return LLVMIsAFunction(callee) && pfx_ir_has_attribute(callee, "returns_twice");
+    return LLVMIsACallInst(call) && LLVMGetTailCallKind(call) == LLVMTailCallKindMustTail &&
+           LLVMIsFunctionVarArg(LLVMGlobalGetValueType(function));
 }
 
-static void add_blocks_before(GHashTable *blocks, LLVMBasicBlockRef last) {
+static void add_blocks_before(GHashTable *blocks, LLVMBasicBlockRef last, bool since_landing) {
+    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
     g_autoptr(GPtrArray) pending = g_ptr_array_new();
 
     g_ptr_array_add(pending, last);
     while (pending->len > 0) {
         LLVMBasicBlockRef block = g_ptr_array_steal_index_fast(pending, pending->len - 1);
 
-        if (g_hash_table_add(blocks, block))
+        g_hash_table_add(blocks, block);
+        if (g_hash_table_add(seen, block) && !(since_landing && pfx_is_landing_pad(block)))
             g_ptr_array_extend_and_steal(pending, pfx_predecessors(block));
     }
 }
@@ -88,7 +81,10 @@ static void bar_frame_users(GHashTable *barred, LLVMValueRef function) {
     PFX_EACH_BLOCK(block, function)
         PFX_EACH_INSTRUCTION(at, block) {
             if (pfx_ir_calls(at, "llvm.va_start"))
-                add_blocks_before(barred, block);
+                add_blocks_before(barred, block, false);
+            /* Each function numbers the types that it catches in its own way. */
+            if (pfx_ir_calls(at, "llvm.eh.typeid.for"))
+                add_blocks_before(barred, block, true);
             is_tied |= LLVMGetTypeKind(LLVMTypeOf(at)) == LLVMTokenTypeKind ||
                        (pfx_ir_is_call(at) && is_tied_to_frame(at, function));
         }

@@ -112,3 +112,17 @@ bool pfx_ir_has_attribute(LLVMValueRef function, const char *name) {
         return LLVMGetEnumAttributeAtIndex(function, LLVMAttributeFunctionIndex, kind);
     return LLVMGetStringAttributeAtIndex(function, LLVMAttributeFunctionIndex, name, strlen(name));
 }
+
+char *pfx_ir_string_attribute(LLVMValueRef function, const char *name) {
+    LLVMAttributeRef attribute =
+        LLVMGetStringAttributeAtIndex(function, LLVMAttributeFunctionIndex, name, strlen(name));
+    unsigned length = 0;
+    const char *value = attribute ? LLVMGetStringAttributeValue(attribute, &length) : "";
+
+    return memcpy(pfx_ir_allocate(length + 1, 1), value, length);
+}
+
+bool pfx_ir_calls_dynamic_linker(LLVMValueRef instruction) {
+    return pfx_ir_calls(instruction, "dlopen") || pfx_ir_calls(instruction, "dlmopen") ||
+           pfx_ir_calls(instruction, "dlsym") || pfx_ir_calls(instruction, "dlvsym");
+}

@@ -35,6 +35,7 @@ bool pfx_ir_is_code(LLVMValueRef global);
 bool pfx_ir_is_thread_local(LLVMValueRef global);
 bool pfx_ir_is_call(LLVMValueRef instruction); /* A call or an invoke. */
 bool pfx_ir_calls(LLVMValueRef instruction, const char *name_prefix);
+bool pfx_ir_calls_dynamic_linker(LLVMValueRef instruction); /* Which looks at its caller. */
 bool pfx_ir_has_module_flag(LLVMModuleRef module, const char *name);
 bool pfx_ir_is_for_lto(LLVMModuleRef module); /* Thin or full. */
 
@@ -45,3 +46,4 @@ bool pfx_ir_has_attribute(LLVMValueRef function, const char *name);
 #ifdef __cplusplus
 }
 #endif
+char *pfx_ir_string_attribute(LLVMValueRef function, const char *name); /* "" if absent. Free it. */

@@ -1,5 +1,5 @@
 llvm_bridge = declare_dependency(
-  link_with: static_library('bridge', 'bridge.cpp', 'ir.c',
+  link_with: static_library('bridge', 'arithmetic.c', 'bridge.cpp', 'ir.c',
     include_directories: root, dependencies: llvm, gnu_symbol_visibility: 'hidden'),
   include_directories: root,
   dependencies: llvm)

@@ -37,12 +37,16 @@ bool pfx_can_split_edges_from(LLVMBasicBlockRef block) {
     return !LLVMIsAIndirectBrInst(end) && !LLVMIsACallBrInst(end);
 }
 
-static bool can_poll(LLVMBasicBlockRef from, LLVMBasicBlockRef header) {
-    LLVMValueRef first = LLVMGetFirstInstruction(header);
+bool pfx_is_landing_pad(LLVMBasicBlockRef block) {
+    LLVMValueRef first = LLVMGetFirstInstruction(block);
 
     while (LLVMIsAPHINode(first))
         first = LLVMGetNextInstruction(first);
-    return pfx_can_split_edges_from(from) && !LLVMIsALandingPadInst(first);
+    return LLVMIsALandingPadInst(first);
+}
+
+static bool can_poll(LLVMBasicBlockRef from, LLVMBasicBlockRef header) {
+    return pfx_can_split_edges_from(from) && !pfx_is_landing_pad(header);
 }
 
 static void add_poll(const Survey *survey, LLVMBasicBlockRef from, LLVMBasicBlockRef header,

@@ -15,3 +15,4 @@ typedef struct {
 GArray *pfx_choose_polls(LLVMModuleRef module);
 
 bool pfx_can_split_edges_from(LLVMBasicBlockRef block);
+bool pfx_is_landing_pad(LLVMBasicBlockRef block);

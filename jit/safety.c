@@ -39,10 +39,6 @@ static const struct {
     { "llvm.coro.", "it is a coroutine" },
     { "llvm.type.", "it is built with type checks for LTO" },
     { "llvm.public.type.", "it is built with type checks for LTO" },
-    { "dlopen", "it calls the dynamic linker, which looks at its caller" },
-    { "dlmopen", "it calls the dynamic linker, which looks at its caller" },
-    { "dlsym", "it calls the dynamic linker, which looks at its caller" },
-    { "dlvsym", "it calls the dynamic linker, which looks at its caller" },
 };
 
 static void block(Check *check, const char *reason) {
@@ -123,7 +119,8 @@ static void check_constant(Check *check, LLVMValueRef constant) {
         check_constant(check, LLVMGetInitializer(constant));
     else if (symbol->function)
         g_ptr_array_add(check->function->needs, symbol);
-    else if (symbol->has_effects)
+    else if (symbol->has_effects && LLVMIsAFunction(constant) &&
+             !pfx_llvm_is_address_taken(constant))
         check->has_removed_call = true;
     else
         block(check, missing_symbol);
@@ -163,6 +160,8 @@ static void check_call(Check *check, LLVMValueRef call) {
         pfx_ir_calls(call, "llvm.is.constant") || pfx_ir_calls(call, "llvm.objectsize");
     if (LLVMIsAFunction(callee) && pfx_ir_has_attribute(callee, "returns_twice"))
         block(check, "it calls setjmp or vfork");
+    if (pfx_ir_calls_dynamic_linker(call))
+        block(check, "it calls the dynamic linker, which looks at its caller");
     for (size_t i = 0; i < G_N_ELEMENTS(blocking_callees); i++)
         if (pfx_ir_calls(call, blocking_callees[i].prefix))
             block(check, blocking_callees[i].reason);

@@ -4,6 +4,9 @@
 
 static const uint64_t FIRST_RETRIAL_NS = 60 * PFX_NS_PER_S;
 
+/* After a fair loss. The same workload would give the same code, and each attempt costs time. */
+static const uint64_t REMATCH_NS = 600 * PFX_NS_PER_S;
+
 void pfx_version_clear(PfxVersion *version) {
     g_clear_pointer(&version->code, pfx_code_unref);
     g_clear_pointer(&version->hot, g_array_unref);
@@ -90,6 +93,9 @@ void pfx_contest_adopt(PfxPool *pool, PfxCode *code, const Pfx__KeptCode *cached
 
 static void judge_candidate(PfxPool *pool, PfxVerdict verdict) {
     if (verdict == PFX_NOT_FASTER) {
+        PfxBackoff *builds = &pool->builds[PFX_FOR_OPTIMISING];
+
+        builds->gap_ns = MAX(builds->gap_ns, REMATCH_NS);
         pfx_contest_stop(pool, "the new code was not measurably faster");
     } else if (verdict == PFX_NO_WORK_SEEN) {
         pfx_contest_stop(

@@ -1,5 +1,6 @@
 #include "jit/plugin/embed.h"
 
+#include "jit/arithmetic.h"
 #include "jit/plugin/blocks.h"
 #include "proto/layout.h"
 
@@ -88,6 +89,15 @@ static PfxRecordHeader *make_record(LLVMModuleRef module) {
     return record;
 }
 
+/* As a jump, such a call would show the dynamic linker a caller in generated code. */
+static void keep_calls_of_dynamic_linker(LLVMValueRef function) {
+    PFX_EACH_BLOCK(block, function)
+        PFX_EACH_INSTRUCTION(at, block)
+            if (LLVMIsACallInst(at) && pfx_ir_calls_dynamic_linker(at) &&
+                LLVMGetTailCallKind(at) != LLVMTailCallKindMustTail)
+                LLVMSetTailCallKind(at, LLVMTailCallKindNoTail);
+}
+
 PfxSnapshot *pfx_snapshot_take(LLVMModuleRef module) {
     if (!is_supported(module))
         return NULL;
@@ -109,6 +119,8 @@ PfxSnapshot *pfx_snapshot_take(LLVMModuleRef module) {
              * that we may replace. */
             if (pfx_ir_is_defined_here(global))
                 pfx_ir_add_attribute(global, "nobuiltin", 0);
+            pfx_fix_rounding(global);
+            keep_calls_of_dynamic_linker(global);
         } else if (LLVMIsAGlobalVariable(global) && pfx_ir_is_defined_here(global) &&
                    !LLVMIsGlobalConstant(global) && !pfx_ir_is_reserved(global)) {
             symbol->is_shared_data = pfx_llvm_is_used(global);

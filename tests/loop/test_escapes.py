@@ -76,11 +76,15 @@ def test_exceptions_cross_both_frames_of_a_moved_call(profix, swap):
     assert_moves(profix, program, "exceptions", swap)
 
 
-def test_a_call_that_has_yet_to_start_on_its_variable_arguments_stays(profix):
-    program = profix.build("adaptive/stuck.c")
-    app, unwanted = strand(profix, program, "late_varargs", "counting")
+@pytest.mark.parametrize(
+    ("source", "compiler", "scenario"),
+    [("stuck.c", "clang-19", "late_varargs"), ("stuck.cpp", "clang++-19", "unwinding")],
+)
+def test_a_call_that_is_tied_to_its_frame_stays(profix, source, compiler, scenario):
+    program = profix.build(f"adaptive/{source}", compiler=compiler)
+    app, unwanted = strand(profix, program, scenario, "counting")
     wait_for(lambda: cpu_seconds(app.pid) > 4, "the time that a rescue would take")
 
     assert "long call" not in log_of(profix) and "stays" not in log_of(profix)
     assert code_file(app) == unwanted
-    assert_right(app, program, "late_varargs")
+    assert_right(app, program, scenario)

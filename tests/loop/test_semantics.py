@@ -62,6 +62,12 @@ def test_cxx(profix, flags):
     assert swapped_functions(profix, program) == CXX_SWAPPED
 
 
+def test_rounding_tail_calls_and_dlsym_do_not_depend_on_what_a_compile_sees(profix):
+    program = profix.build("semantics/accidents.c", "semantics/accidents_other.c", PROBE)
+    assert swapped_functions(profix, program) == {"rounding", "looks_up"}
+    assert original_results(program)[0] == "0x0p+0 0x0p+0"
+
+
 def test_inline_functions_that_two_binaries_define(profix):
     cxx = {"compiler": "clang++-19"}
     probe = compile_object(profix, PROBE, "-fPIC")

@@ -50,10 +50,40 @@ uint64_t exceptions() {
     return 0;
 }
 
+struct Lingering {
+    uint64_t &hash;
+    __attribute__((always_inline)) ~Lingering() {
+        while (keep_going())
+            CHURN(hash);
+    }
+};
+
+__attribute__((noinline)) void throw_a_number() {
+    if (rounds)
+        throw 1;
+}
+
+uint64_t unwinding() {
+    uint64_t hash = 1;
+
+    try {
+        Lingering lingering{ hash };
+        throw_a_number();
+    } catch (int) {
+        return hash;
+    } catch (char) {
+        return 2;
+    } catch (...) {
+        return 3;
+    }
+    return 0;
+}
+
 } // namespace
 
 int main(int argc, char **argv) {
-    static const Scenario scenarios[] = { { "exceptions", exceptions } };
+    static const Scenario scenarios[] = { { "exceptions", exceptions },
+                                          { "unwinding", unwinding } };
 
     return run_scenario(scenarios, argc, argv);
 }
