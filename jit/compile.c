@@ -206,10 +206,7 @@ static LLVMModuleRef prepare_module(Compilation *compilation, const PfxModule *m
 }
 
 static bool link_in(PfxSession *session, LLVMModuleRef whole, LLVMModuleRef part, GError **error) {
-    /* The others describe how the original was built, and may conflict. */
-    static const char *const flags[] = { "ProfileSummary",       "Debug Info Version",
-                                         "Dwarf Version",        "cf-protection-branch",
-                                         "cf-protection-return", NULL };
+    static const char *const flags[] = { "ProfileSummary", PFX_KEPT_MODULE_FLAGS, NULL };
 
     if (!part)
         return false;

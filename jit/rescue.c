@@ -108,8 +108,7 @@ static void forget_function_profile(LLVMValueRef function, unsigned profile_kind
 }
 
 static void forget_profile(LLVMModuleRef module) {
-    static const char *const flags[] = { "Debug Info Version", "Dwarf Version",
-                                         "cf-protection-branch", "cf-protection-return", NULL };
+    static const char *const flags[] = { PFX_KEPT_MODULE_FLAGS, NULL };
     unsigned kind = LLVMGetMDKindIDInContext(LLVMGetModuleContext(module), "prof", strlen("prof"));
 
     pfx_llvm_keep_flags(module, flags);

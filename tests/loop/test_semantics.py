@@ -62,8 +62,10 @@ def test_cxx(profix, flags):
     assert swapped_functions(profix, program) == CXX_SWAPPED
 
 
-def test_rounding_tail_calls_and_dlsym_do_not_depend_on_what_a_compile_sees(profix):
-    program = profix.build("semantics/accidents.c", "semantics/accidents_other.c", PROBE)
+@pytest.mark.parametrize("debug", ["-gline-tables-only", "-g"])
+def test_rounding_tail_calls_and_dlsym_do_not_depend_on_what_a_compile_sees(profix, debug):
+    sources = ("semantics/accidents.c", "semantics/accidents_other.c", PROBE)
+    program = profix.build(*sources, flags=[debug])
     assert swapped_functions(profix, program) == {"rounding", "looks_up"}
     assert original_results(program)[0] == "0x0p+0 0x0p+0"
 
