@@ -15,19 +15,18 @@
 enum { FIRST_CLIENT_WAIT_MS = 5000 };
 
 static PfxDaemon state;
-static bool had_client;
+static bool had_client, is_stopping;
 
 static void on_signal(uv_signal_t *handle, int signal) {
-    uv_stop(handle->loop);
+    is_stopping = true;
 }
 
-static void stop_if_idle(uv_prepare_t *handle) {
+static bool is_idle(void) {
     had_client |= state.connections > 0;
     if (state.sessions->len == 0)
         pfx_recorder_flush(state.recorder);
-    if (had_client && state.connections == 0 && state.sessions->len == 0 &&
-        pfx_inspector_is_idle(state.inspector) && pfx_recorder_is_idle(state.recorder))
-        uv_stop(handle->loop);
+    return had_client && state.connections == 0 && state.sessions->len == 0 &&
+           pfx_inspector_is_idle(state.inspector) && pfx_recorder_is_idle(state.recorder);
 }
 
 static void give_up_waiting(uv_timer_t *timer) {
@@ -36,14 +35,11 @@ static void give_up_waiting(uv_timer_t *timer) {
 
 /* profixctl reads our stderr to its end, to learn of failure or that we are ready. */
 static void become_private(void) {
-    static uv_prepare_t idle_check;
     g_auto(PfxFd) null = open("/dev/null", O_WRONLY);
 
     setsid();
     if (null < 0 || dup2(null, STDERR_FILENO) < 0)
         close(STDERR_FILENO);
-    uv_prepare_init(uv_default_loop(), &idle_check);
-    uv_prepare_start(&idle_check, stop_if_idle);
     uv_timer_start(pfx_timer_new(NULL), give_up_waiting, FIRST_CLIENT_WAIT_MS, 0);
 }
 
@@ -88,7 +84,9 @@ static bool serve(bool is_private, GError **error) {
             become_private();
         else
             g_printerr("profixd: listening on %s, storing in %s\n", path, state_dir);
-        uv_run(uv_default_loop(), UV_RUN_DEFAULT);
+        /* Not uv_stop(): the loop would poll once more, and might take on a process to abandon. */
+        while (!is_stopping && !(is_private && is_idle()))
+            uv_run(uv_default_loop(), UV_RUN_ONCE);
     }
     if (path[0] != '@') /* While we still listen, the file cannot be a successor's. */
         unlink(path);

@@ -1,8 +1,10 @@
 import json
 import os
 import signal
+import socket
 import sqlite3
 import subprocess
+from pathlib import Path
 
 import pytest
 from conftest import NOBODY, checksums_of, finish, needs_root, wait_for
@@ -130,18 +132,49 @@ def test_run_passes_stdio_exit_codes_and_signals_without_a_daemon(profix):
     assert profix.ctl("run", "--", "no-such-command").returncode == 127
 
 
-def test_a_private_daemon_leaves_with_the_command_and_its_data_stays(profix):
-    def private_daemons():
-        sockets = open("/proc/net/unix").read().split()  # noqa: SIM115
-        return {name for name in sockets if name.startswith("@profix-")}
+def private_sockets():
+    """Each address once for its listener, and once for each connection."""
+    return [it for it in Path("/proc/net/unix").read_text().split() if it.startswith("@profix-")]
 
-    others = private_daemons()
+
+def private_address_of(process):
+    environment = Path(f"/proc/{process.pid}/environ").read_text().split("\0")
+    return dict(it.split("=", 1) for it in environment if it)["PROFIX_SOCKET"]
+
+
+def test_a_private_daemon_leaves_with_the_command_and_its_data_stays(profix):
     app = profix.run("--", profix.build("shares.c"))
     profix.sampled(100)
-    (ours,) = private_daemons() - others
+    address = private_address_of(app)
+    assert address in private_sockets()
     finish(app)
-    wait_for(lambda: ours not in private_daemons(), "the private daemon to leave")
+    wait_for(lambda: address not in private_sockets(), "the private daemon to leave")
     assert profix.query("status", "app")["samples"] >= 100
+
+
+def test_a_private_daemon_takes_no_command_as_it_leaves(profix):
+    """It wakes to find its last client gone, and a `run` next in line but one."""
+    app = profix.run("--", "sh", "-c", "echo ready; read line")
+    app.stdout.readline()
+    address = private_address_of(app)
+
+    def connect():
+        connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        connection.connect("\0" + address[1:])
+        return connection
+
+    with connect() as last_client:
+        daemon = last_client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)
+        app.communicate("\n")
+        profix.query("status", "app")
+        wait_for(lambda: private_sockets().count(address) == 2, "it to have one client")
+        os.kill(daemon, signal.SIGSTOP)
+        connect().close()
+        late = profix.run("--", "sh", "-c", "echo ready; read line")
+        wait_for(lambda: private_sockets().count(address) == 4, "two more to queue")
+    os.kill(daemon, signal.SIGCONT)
+    late.stdout.readline()
+    assert [it["pid"] for it in profix.query("status", "app")["processes"]] == [late.pid]
 
 
 def test_names_stay_text(profix):
