@@ -12,6 +12,7 @@
 #include <llvm/ProfileData/InstrProfWriter.h>
 #include <llvm/Support/VirtualFileSystem.h>
 #include <llvm/Transforms/Instrumentation/PGOInstrumentation.h>
+#include <llvm/Transforms/Utils/BasicBlockUtils.h>
 #include <llvm/Transforms/Utils/ModuleUtils.h>
 #include <llvm/Transforms/Utils/SampleProfileInference.h>
 
@@ -138,6 +139,19 @@ void pfx_llvm_replace_uses(LLVMValueRef function, LLVMValueRef replacement, bool
     });
 }
 
+LLVMValueRef pfx_llvm_add_bypass(LLVMValueRef instruction, LLVMValueRef condition, uint64_t taken,
+                                 uint64_t not_taken) {
+    auto *bypassed = unwrap<Instruction>(instruction);
+    BasicBlock *head = bypassed->getParent();
+    Instruction *bypass_end, *usual_end;
+
+    SplitBlockAndInsertIfThenElse(unwrap(condition), bypassed, &bypass_end, &usual_end);
+    bypassed->moveBefore(usual_end);
+    setProfMetadata(head->getModule(), head->getTerminator(), { taken, not_taken },
+                    std::max(taken, not_taken));
+    return wrap(bypass_end);
+}
+
 bool pfx_llvm_has_only_line_tables(LLVMModuleRef module) {
     return any_of(unwrap(module)->debug_compile_units(), [](const DICompileUnit *unit) {
         return unit->getEmissionKind() == DICompileUnit::LineTablesOnly;
@@ -233,6 +247,16 @@ LLVMMemoryBufferRef pfx_llvm_profdata_finish(PfxProfdata *profdata) {
 
 uint64_t pfx_llvm_profile_name_hash(const char *name) {
     return IndexedInstrProf::ComputeHash(name);
+}
+
+size_t pfx_llvm_seen_values(LLVMValueRef site, unsigned kind, PfxSeenValue *values, size_t capacity,
+                            uint64_t *total) {
+    auto seen = getValueProfDataFromInst(*unwrap<Instruction>(site),
+                                         static_cast<InstrProfValueKind>(kind), capacity, *total);
+
+    for (InstrProfValueData it : seen)
+        *values++ = { it.Value, it.Count };
+    return seen.size();
 }
 
 void pfx_llvm_apply_profile(LLVMModuleRef module, LLVMMemoryBufferRef profdata) {

@@ -45,6 +45,11 @@ void pfx_llvm_expand_expressions_of(LLVMValueRef global);
 /* Leaves block addresses alone and, with @keep_calls, direct calls too. */
 void pfx_llvm_replace_uses(LLVMValueRef function, LLVMValueRef replacement, bool keep_calls);
 
+/* Adds an empty block that runs in place of @instruction if @condition holds, and returns its end.
+ */
+LLVMValueRef pfx_llvm_add_bypass(LLVMValueRef instruction, LLVMValueRef condition, uint64_t taken,
+                                 uint64_t not_taken);
+
 bool pfx_llvm_has_only_line_tables(LLVMModuleRef module);
 
 /* Of a DILocation. The name is the linkage name, and is not terminated. */
@@ -73,6 +78,13 @@ void pfx_llvm_profdata_add_site(PfxProfdata *profdata, unsigned kind,
                                 const uint64_t *values_and_counts, size_t pairs);
 LLVMMemoryBufferRef pfx_llvm_profdata_finish(PfxProfdata *profdata); /* Frees @profdata. */
 uint64_t pfx_llvm_profile_name_hash(const char *name);
+
+/* What a profile saw at a value site of that @kind, commonest first. Returns how many it wrote. */
+typedef struct {
+    uint64_t value, count;
+} PfxSeenValue;
+size_t pfx_llvm_seen_values(LLVMValueRef site, unsigned kind, PfxSeenValue *values, size_t capacity,
+                            uint64_t *total);
 
 /* Runs the pass behind -fprofile-use, on a profile in memory. */
 void pfx_llvm_apply_profile(LLVMModuleRef module, LLVMMemoryBufferRef profdata);

@@ -3,6 +3,7 @@
 #include "jit/arithmetic.h"
 #include "jit/escapes.h"
 #include "jit/recipes.h"
+#include "jit/shortcuts.h"
 
 #include <llvm-c/Analysis.h>
 #include <llvm-c/Support.h>
@@ -112,6 +113,10 @@ bool pfx_generate_code(PfxSession *session, LLVMModuleRef module, PfxRecipe reci
         verify(module, error) &&
         (recipe != PFX_RECIPE_OPTIMISED || pfx_apply_recipes(module, machine, object, error)) &&
         pfx_run_passes(session, module, recipes[recipe].passes, machine, error);
+    if (ok && recipe == PFX_RECIPE_OPTIMISED) {
+        pfx_shortcut_copies(module);
+        ok = pfx_run_passes(session, module, "pgo-memop-opt", machine, error);
+    }
     if (ok && recipe != PFX_RECIPE_PLAIN)
         pfx_add_escapes(module, object);
     ok = ok && verify(module, error) && emit(session, machine, module, &object->elf, error);

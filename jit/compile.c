@@ -8,6 +8,7 @@
 #include "jit/object.h"
 #include "jit/profdata.h"
 #include "jit/safety.h"
+#include "jit/shortcuts.h"
 #include "jit/target.h"
 #include "proto/layout.h"
 
@@ -214,6 +215,12 @@ static bool link_in(PfxSession *session, LLVMModuleRef whole, LLVMModuleRef part
     return pfx_session_check(session, LLVMLinkModules2(whole, part), "cannot link IR", error);
 }
 
+static bool uses_library_fmod(const PfxCatalog *catalog) {
+    const PfxSymbol *symbol = g_hash_table_lookup(catalog->symbol_by_name, "fmod");
+
+    return !symbol || (symbol->is_library_function && !symbol->function);
+}
+
 static bool link_modules(Compilation *compilation, LLVMModuleRef whole, GError **error) {
     const GPtrArray *functions = compilation->region->functions;
     PfxSession *session = compilation->session;
@@ -226,10 +233,13 @@ static bool link_modules(Compilation *compilation, LLVMModuleRef whole, GError *
             !link_in(session, whole, prepare_module(compilation, module, error), error))
             return false;
     }
-    if (compilation
-            ->profile) /* Before the next step, after which no function has its address taken. */
-        return pfx_run_passes(session, whole, "pgo-icall-prom", NULL, error);
-    return link_in(session, whole, pfx_counting_runtime(session, error), error);
+    if (!compilation->profile)
+        return link_in(session, whole, pfx_counting_runtime(session, error), error);
+    if (uses_library_fmod(compilation->catalog) &&
+        !link_in(session, whole, pfx_shortcut_remainders(session, whole, error), error))
+        return false;
+    /* Before the next step, after which no function has its address taken. */
+    return pfx_run_passes(session, whole, "pgo-icall-prom", NULL, error);
 }
 
 static Pfx__Export *export_of(const PfxFunction *function) {
@@ -355,7 +365,7 @@ Pfx__Object *pfx_compile(const PfxCatalog *catalog, const PfxRegion *region, boo
     if (!counting) {
         PfxProfdata *profdata = pfx_llvm_profdata_new();
 
-        pfx_profdata_add_catalog(profdata, catalog);
+        pfx_profdata_add_catalog(profdata, catalog, PFX_EXACT_SIZES);
         compilation.profile = pfx_llvm_profdata_finish(profdata);
     }
     if (!compile(&compilation, error))

@@ -4,8 +4,6 @@
 #include "jit/record_value.h"
 #include "proto/layout.h"
 
-#include <llvm-c/BitReader.h>
-
 PFX_EMBED(value_recorder, PFX_EMBEDDED);
 
 typedef struct {
@@ -114,14 +112,9 @@ void pfx_count_function(Pfx__Object *object, const PfxFunction *function, LLVMVa
 
 LLVMModuleRef pfx_counting_runtime(PfxSession *session, GError **error) {
     static const char flag[] = ".text\n" PFX_COUNTING_FLAG ": .byte 1\n";
-    LLVMMemoryBufferRef bitcode = LLVMCreateMemoryBufferWithMemoryRange(
-        value_recorder, value_recorder_end - value_recorder, "", false);
-    LLVMModuleRef runtime = NULL;
-    bool failed = LLVMParseBitcodeInContext2(session->context, bitcode, &runtime);
+    LLVMModuleRef runtime = pfx_load_runtime(session, value_recorder, value_recorder_end, error);
 
-    LLVMDisposeMemoryBuffer(bitcode);
-    if (!pfx_session_check(session, failed, "cannot load the value recorder", error))
-        return NULL;
-    LLVMAppendModuleInlineAsm(runtime, flag, strlen(flag));
+    if (runtime)
+        LLVMAppendModuleInlineAsm(runtime, flag, strlen(flag));
     return runtime;
 }

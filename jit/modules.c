@@ -67,6 +67,17 @@ PfxFunction *pfx_module_function(const PfxModule *module, size_t number) {
     return symbol && symbol->function && symbol->function->id == id ? symbol->function : NULL;
 }
 
+LLVMModuleRef pfx_load_runtime(PfxSession *session, const char *start, const char *end,
+                               GError **error) {
+    LLVMMemoryBufferRef bitcode =
+        LLVMCreateMemoryBufferWithMemoryRange(start, end - start, "", false);
+    LLVMModuleRef runtime = NULL;
+    bool failed = LLVMParseBitcodeInContext2(session->context, bitcode, &runtime);
+
+    LLVMDisposeMemoryBuffer(bitcode);
+    return pfx_session_check(session, failed, "cannot load our own IR", error) ? runtime : NULL;
+}
+
 bool pfx_run_passes(PfxSession *session, LLVMModuleRef module, const char *passes,
                     LLVMTargetMachineRef machine, GError **error) {
     LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();

@@ -22,6 +22,10 @@ bool pfx_session_check(const PfxSession *session, bool failed, const char *what,
 /* Function bodies are read on demand; see pfx_llvm_materialize(). */
 LLVMModuleRef pfx_module_load(PfxSession *session, const PfxModule *module, GError **error);
 
+/* Loads bitcode that is built into the worker. */
+LLVMModuleRef pfx_load_runtime(PfxSession *session, const char *start, const char *end,
+                               GError **error);
+
 /* The function whose chosen body is symbol @number of @module, or NULL. */
 PfxFunction *pfx_module_function(const PfxModule *module, size_t number);
 

@@ -1,15 +1,13 @@
 #include "jit/profdata.h"
 
+#include "proto/layout.h"
+
 #include <math.h>
 
 enum { MAX_VALUES_PER_SITE = 255 }; /* The format's limit. */
 
-typedef struct {
-    uint64_t value, count;
-} Value;
-
 static int compare_by_count(const void *left, const void *right) {
-    const Value *a = left, *b = right;
+    const PfxSeenValue *a = left, *b = right;
 
     return a->count != b->count ? pfx_compare_u64(&b->count, &a->count) : pfx_compare_u64(a, b);
 }
@@ -21,33 +19,36 @@ static uint64_t target_name_hash(const PfxCatalog *catalog, uint64_t address) {
     return target && target->graph->name ? pfx_llvm_profile_name_hash(target->graph->name) : 0;
 }
 
+static void add_value(GArray *values, uint64_t value, uint64_t count) {
+    for (guint i = 0; i < values->len; i++)
+        if (g_array_index(values, PfxSeenValue, i).value == value) {
+            g_array_index(values, PfxSeenValue, i).count += count;
+            return;
+        }
+    g_array_append_vals(values, &(PfxSeenValue){ value, count }, 1);
+}
+
 static void add_site(PfxProfdata *profdata, const PfxCatalog *catalog, const PfxFunction *function,
-                     uint32_t site) {
+                     uint32_t site, PfxSizes sizes) {
     PfxSiteKind kind = g_array_index(function->graph->sites, PfxSiteKind, site);
-    g_autoptr(GArray) values = g_array_new(FALSE, FALSE, sizeof(Value));
-    Value unnamed = { 0, 0 };
+    g_autoptr(GArray) values = g_array_new(FALSE, FALSE, sizeof(PfxSeenValue));
 
     for (size_t i = 0; function->value_scale > 0 && i < function->bursts->n_values; i++) {
         const Pfx__ValueCount *seen = function->bursts->values[i];
 
-        if (seen->site != site)
-            continue;
-        Value value = { kind == PFX_SITE_CALL ? target_name_hash(catalog, seen->value)
-                                              : seen->value,
-                        (uint64_t)((double)seen->count * function->value_scale) };
-        if (kind == PFX_SITE_CALL && value.value == 0)
-            unnamed.count += value.count;
-        else
-            g_array_append_val(values, value);
+        if (seen->site == site)
+            add_value(values,
+                      kind == PFX_SITE_CALL      ? target_name_hash(catalog, seen->value)
+                      : sizes == PFX_CLANG_SIZES ? pfx_size_bucket(seen->value)
+                                                 : seen->value,
+                      (uint64_t)((double)seen->count * function->value_scale));
     }
-    if (unnamed.count > 0)
-        g_array_append_val(values, unnamed);
     g_array_sort(values, compare_by_count);
     pfx_llvm_profdata_add_site(profdata, kind, (const uint64_t *)values->data,
                                MIN(values->len, MAX_VALUES_PER_SITE));
 }
 
-void pfx_profdata_add_catalog(PfxProfdata *profdata, const PfxCatalog *catalog) {
+void pfx_profdata_add_catalog(PfxProfdata *profdata, const PfxCatalog *catalog, PfxSizes sizes) {
     for (guint i = 0; i < catalog->functions->len; i++) {
         const PfxFunction *function = catalog->functions->pdata[i];
         const PfxGraph *graph = function->graph;
@@ -63,6 +64,6 @@ void pfx_profdata_add_catalog(PfxProfdata *profdata, const PfxCatalog *catalog) 
         }
         pfx_llvm_profdata_add(profdata, graph->name, graph->hash, counters, graph->counters->len);
         for (guint site = 0; site < graph->sites->len; site++)
-            add_site(profdata, catalog, function, site);
+            add_site(profdata, catalog, function, site, sizes);
     }
 }

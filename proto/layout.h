@@ -1,6 +1,7 @@
 /* Memory that generated code, the client and the daemon all touch. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* The counters of a counting image begin with a hash table of the values seen at value sites. */
@@ -17,6 +18,19 @@ typedef struct {
     PfxValueSlot values[PFX_VALUE_SLOTS];
     uint64_t counts[];
 } PfxCounters;
+
+/* Such sizes, a small structure's, are recorded exactly. The rest fall into LLVM's buckets. */
+static inline bool pfx_is_few_words(uint64_t size) {
+    return size > 0 && size <= 128 && size % 8 == 0;
+}
+
+static inline uint64_t pfx_size_bucket(uint64_t size) {
+    if (size > 512)
+        return 513;
+    if (size <= 8 || (size & (size - 1)) == 0)
+        return size;
+    return (UINT64_C(1) << (63 - __builtin_clzll(size))) + 1;
+}
 
 /* The counters of an optimised image are an array of these. During a trial the entry of a unit
  * function jumps to a thunk, which counts the call and goes on to the version under test. */

@@ -65,7 +65,7 @@ static bool add_subject_counts(Export *export, PfxSubject *subject, Pfx__Repair 
                                GError **error) {
     if (!pfx_repair(subject, method, error))
         return false;
-    pfx_profdata_add_catalog(export->profdata, subject->catalog);
+    pfx_profdata_add_catalog(export->profdata, subject->catalog, PFX_CLANG_SIZES);
     for (guint i = 0; i < subject->catalog->functions->len; i++) {
         const PfxFunction *function = subject->catalog->functions->pdata[i];
 

@@ -1,8 +1,6 @@
 /* Compiled to bitcode and linked into every counting image, so this runs in the application. */
 #include "proto/layout.h"
 
-#include <stdbool.h>
-
 enum { MAX_PROBES = 16 };
 
 extern PfxCounters counters __asm__("profix.counters") __attribute__((visibility("hidden")));
@@ -29,13 +27,8 @@ __attribute__((noinline)) static void record_value(uint64_t site, uint64_t value
     }
 }
 
-/* Sizes fall into the buckets that LLVM's own runtime uses. */
 __attribute__((noinline)) static void record_size(uint64_t site, uint64_t size) {
-    if (size > 512)
-        size = 513;
-    else if (size > 8 && (size & (size - 1)) != 0)
-        size = (UINT64_C(1) << (63 - __builtin_clzll(size))) + 1;
-    record_value(site, size);
+    record_value(site, pfx_is_few_words(size) ? size : pfx_size_bucket(size));
 }
 
 __attribute__((always_inline)) void profix_note_call(uint64_t site, uint64_t target) {
