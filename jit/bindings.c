@@ -59,6 +59,7 @@ void pfx_bind_symbols(PfxCatalog *catalog, const PfxBinary *binary, const Pfx__C
 
     for (size_t i = 0; request && i < request->n_interposed; i++)
         g_hash_table_add(interposed, GSIZE_TO_POINTER(request->interposed[i]));
+    catalog->libc_is_overridden = g_hash_table_contains(interposed, NULL);
     for (guint i = 0; i < catalog->symbols->len; i++) {
         PfxSymbol *symbol = catalog->symbols->pdata[i];
         uint64_t exported = GPOINTER_TO_SIZE(g_hash_table_lookup(exports, symbol->name));

@@ -311,6 +311,7 @@ PfxCatalog *pfx_catalog_read(PfxBinary *binary, const Pfx__Compile *request, GEr
     g_autoptr(PfxCatalog) catalog = g_new0(PfxCatalog, 1);
     g_autoptr(GHashTable) definitions = g_hash_table_new(NULL, NULL);
 
+    catalog->binary = binary;
     catalog->modules = g_ptr_array_new_with_free_func(free_module);
     catalog->symbols = g_ptr_array_new_with_free_func(free_symbol);
     catalog->functions = g_ptr_array_new_with_free_func(free_function);

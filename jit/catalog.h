@@ -69,10 +69,11 @@ typedef struct {
 } PfxBinding;
 
 typedef struct {
+    const PfxBinary *binary;
     GPtrArray *modules, *symbols, *functions;
     GPtrArray *dead_functions; /* Not among the functions. */
     GArray *bindings;          /* PfxBinding: what a process must confirm before it takes code. */
-    bool has_interposed;
+    bool has_interposed, libc_is_overridden;
     GHashTable *function_by_id, *symbol_by_name, *symbol_by_address;
     GHashTable *places; /* From a location's hash to its first PfxPlace. */
     uint64_t register_frame;

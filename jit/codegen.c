@@ -112,11 +112,8 @@ bool pfx_generate_code(PfxSession *session, LLVMModuleRef module, PfxRecipe reci
     bool ok =
         verify(module, error) &&
         (recipe != PFX_RECIPE_OPTIMISED || pfx_apply_recipes(module, machine, object, error)) &&
-        pfx_run_passes(session, module, recipes[recipe].passes, machine, error);
-    if (ok && recipe == PFX_RECIPE_OPTIMISED) {
-        pfx_shortcut_copies(module);
-        ok = pfx_run_passes(session, module, "pgo-memop-opt", machine, error);
-    }
+        pfx_run_passes(session, module, recipes[recipe].passes, machine, error) &&
+        pfx_shortcuts_finish(session, module, machine, object, error);
     if (ok && recipe != PFX_RECIPE_PLAIN)
         pfx_add_escapes(module, object);
     ok = ok && verify(module, error) && emit(session, machine, module, &object->elf, error);

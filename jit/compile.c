@@ -215,12 +215,6 @@ static bool link_in(PfxSession *session, LLVMModuleRef whole, LLVMModuleRef part
     return pfx_session_check(session, LLVMLinkModules2(whole, part), "cannot link IR", error);
 }
 
-static bool uses_library_fmod(const PfxCatalog *catalog) {
-    const PfxSymbol *symbol = g_hash_table_lookup(catalog->symbol_by_name, "fmod");
-
-    return !symbol || (symbol->is_library_function && !symbol->function);
-}
-
 static bool link_modules(Compilation *compilation, LLVMModuleRef whole, GError **error) {
     const GPtrArray *functions = compilation->region->functions;
     PfxSession *session = compilation->session;
@@ -235,8 +229,8 @@ static bool link_modules(Compilation *compilation, LLVMModuleRef whole, GError *
     }
     if (!compilation->profile)
         return link_in(session, whole, pfx_counting_runtime(session, error), error);
-    if (uses_library_fmod(compilation->catalog) &&
-        !link_in(session, whole, pfx_shortcut_remainders(session, whole, error), error))
+    if (pfx_shortcuts_begin(compilation->catalog, whole, compilation->object) &&
+        !link_in(session, whole, pfx_shortcuts_runtime(session, error), error))
         return false;
     /* Before the next step, after which no function has its address taken. */
     return pfx_run_passes(session, whole, "pgo-icall-prom", NULL, error);

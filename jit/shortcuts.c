@@ -6,6 +6,8 @@
 
 PFX_EMBED(remainder_runtime, PFX_EMBEDDED);
 
+#define WRAPPER "__wrap_" /* As the linker's --wrap has it. */
+
 enum { WORD = sizeof(uint64_t), MAX_SIZES = 4, MIN_COPIES = 1000 };
 
 /* Of a site's copies: the share of one size, and of all that are chosen. */
@@ -25,12 +27,12 @@ static bool is_remainder(LLVMValueRef instruction, LLVMValueRef library_fmod) {
                LLVMGetEnumAttributeKindForName(nobuiltin, sizeof nobuiltin - 1));
 }
 
-LLVMModuleRef pfx_shortcut_remainders(PfxSession *session, LLVMModuleRef module, GError **error) {
-    LLVMTypeRef number = LLVMDoubleTypeInContext(session->context);
+static bool shortcut_remainders(LLVMModuleRef module) {
+    LLVMTypeRef number = LLVMDoubleTypeInContext(LLVMGetModuleContext(module));
     LLVMTypeRef type = LLVMFunctionType(number, (LLVMTypeRef[]){ number, number }, 2, false);
     LLVMValueRef shortcut = LLVMAddFunction(module, "profix_fmod", type);
     LLVMValueRef library_fmod = LLVMGetNamedFunction(module, "fmod");
-    LLVMBuilderRef builder = LLVMCreateBuilderInContext(session->context);
+    LLVMBuilderRef builder = LLVMCreateBuilderInContext(LLVMGetModuleContext(module));
 
     PFX_EACH_FUNCTION(function, module)
         PFX_EACH_BLOCK(block, function)
@@ -46,6 +48,37 @@ LLVMModuleRef pfx_shortcut_remainders(PfxSession *session, LLVMModuleRef module,
                 LLVMInstructionEraseFromParent(at);
             }
     LLVMDisposeBuilder(builder);
+    return LLVMGetFirstUse(shortcut) != NULL;
+}
+
+/* A process notices only the definitions that the dynamic linker sees. */
+static bool is_standard(const PfxCatalog *catalog, const char *name) {
+    const GArray *functions = pfx_binary_functions(catalog->binary);
+
+    for (guint i = 0; i < functions->len; i++) {
+        const char *own = g_array_index(functions, PfxElfSymbol, i).name;
+
+        if (g_str_equal(own + (g_str_has_prefix(own, WRAPPER) ? strlen(WRAPPER) : 0), name))
+            return false;
+    }
+    return !catalog->libc_is_overridden;
+}
+
+bool pfx_shortcuts_begin(const PfxCatalog *catalog, LLVMModuleRef module, Pfx__Object *object) {
+    static const char *const sized[] = { "memcpy", "memmove", "memset", "memcmp", "bcmp" };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(sized); i++)
+        if (!is_standard(catalog, sized[i]))
+            return false;
+    for (size_t i = 0; i < G_N_ELEMENTS(sized); i++)
+        PFX_APPEND(object, bypassed, g_strdup(sized[i]));
+    if (!is_standard(catalog, "fmod") || !shortcut_remainders(module))
+        return false;
+    PFX_APPEND(object, bypassed, g_strdup("fmod"));
+    return true;
+}
+
+LLVMModuleRef pfx_shortcuts_runtime(PfxSession *session, GError **error) {
     return pfx_load_runtime(session, remainder_runtime, remainder_runtime_end, error);
 }
 
@@ -111,7 +144,7 @@ static bool is_copy_of_any_size(LLVMValueRef instruction) {
            !LLVMIsConstant(LLVMGetOperand(instruction, 2));
 }
 
-void pfx_shortcut_copies(LLVMModuleRef module) {
+static void shortcut_copies(LLVMModuleRef module) {
     LLVMBuilderRef builder = LLVMCreateBuilderInContext(LLVMGetModuleContext(module));
     g_autoptr(GPtrArray) copies = g_ptr_array_new();
 
@@ -123,4 +156,12 @@ void pfx_shortcut_copies(LLVMModuleRef module) {
     for (guint i = 0; i < copies->len; i++)
         shortcut_copy(builder, copies->pdata[i]);
     LLVMDisposeBuilder(builder);
+}
+
+bool pfx_shortcuts_finish(PfxSession *session, LLVMModuleRef module, LLVMTargetMachineRef machine,
+                          const Pfx__Object *object, GError **error) {
+    if (object->n_bypassed == 0)
+        return true;
+    shortcut_copies(module);
+    return pfx_run_passes(session, module, "pgo-memop-opt", machine, error);
 }

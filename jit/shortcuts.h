@@ -3,8 +3,11 @@
 
 #include "jit/modules.h"
 
-/* Before the optimiser: sends calls of fmod() to a function that the returned module defines. */
-LLVMModuleRef pfx_shortcut_remainders(PfxSession *session, LLVMModuleRef module, GError **error);
+/* Before the optimiser. Notes in @object what may be bypassed, and returns whether @module now
+ * calls into pfx_shortcuts_runtime(). */
+bool pfx_shortcuts_begin(const PfxCatalog *catalog, LLVMModuleRef module, Pfx__Object *object);
+LLVMModuleRef pfx_shortcuts_runtime(PfxSession *session, GError **error);
 
-/* After it: copies a few whole words, where the profile expects that many, one word at a time. */
-void pfx_shortcut_copies(LLVMModuleRef module);
+/* After it, so that no size is guessed that inlining makes a constant. */
+bool pfx_shortcuts_finish(PfxSession *session, LLVMModuleRef module, LLVMTargetMachineRef machine,
+                          const Pfx__Object *object, GError **error);

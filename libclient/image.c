@@ -7,6 +7,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <gnu/lib-names.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -61,6 +62,16 @@ static void *look_up(const char *name) {
     address = address ? address : dlsym(RTLD_DEFAULT, name);
     pfx_patch_lock();
     return address;
+}
+
+static bool is_overridden(const char *standard_name) {
+    void *address = look_up(standard_name);
+    Dl_info found;
+
+    pfx_patch_unlock();
+    const char *file = address && dladdr(address, &found) ? basename(found.dli_fname) : LIBC_SO;
+    pfx_patch_lock();
+    return strcmp(file, LIBC_SO) != 0 && strcmp(file, LIBM_SO) != 0;
 }
 
 static bool read_pointer(const PfxModule *module, uint64_t address, uint64_t *value) {
@@ -128,6 +139,9 @@ int pfx_image_reserve(const Pfx__Reserve *command, Pfx__Outcome *outcome) {
         if (!import->address && !(outcome->addresses[i] = (uintptr_t)look_up(name)))
             return pfx_outcome_fail(outcome, -ENOENT, "the process has no symbol %s", name);
     }
+    for (size_t i = 0; i < command->n_bypassed && outcome->n_interposed == 0; i++)
+        if (is_overridden(command->bypassed[i]))
+            outcome->interposed[outcome->n_interposed++] = 0;
     return pfx_module_hold(module, reserve_held, &(Reservation){ command, outcome });
 }
 

@@ -156,6 +156,8 @@ void pfx_member_load(PfxMember *member, PfxCode *code, uint32_t rescued) {
     reserve.entries = entries;
     reserve.n_bindings = object->n_bindings;
     reserve.bindings = object->bindings;
+    reserve.n_bypassed = object->n_bypassed;
+    reserve.bypassed = object->bypassed;
     member->agent->is_busy = true;
     pfx_agent_command(member->agent, PFX__ENVELOPE__BODY_RESERVE, &reserve, NULL, on_reserved,
                       load);

@@ -1,7 +1,14 @@
 """Swapped code does what the original did, or is skipped with a reason."""
 
 import pytest
-from swapping import PROBE, compile_object, original_results, skipped_functions, swapped_functions
+from swapping import (
+    PROBE,
+    compile_object,
+    original_results,
+    run_swapped,
+    skipped_functions,
+    swapped_functions,
+)
 
 C_SOURCES = ("semantics/cases.c", "semantics/other.c", PROBE)
 C_SWAPPED = {
@@ -68,6 +75,35 @@ def test_rounding_tail_calls_and_dlsym_do_not_depend_on_what_a_compile_sees(prof
     program = profix.build(*sources, flags=[debug])
     assert swapped_functions(profix, program) == {"rounding", "looks_up"}
     assert original_results(program)[0] == "0x0p+0 0x0p+0"
+
+
+def bypassed_functions(profix, *flags, **env):
+    program = profix.build("semantics/shortcuts.c", PROBE, flags=[*flags, "-lm"])
+    expected = original_results(program, **env)
+    assert run_swapped(profix, "counting", program, **env) == (expected, set())
+    results, bypassed = run_swapped(profix, "optimised", program, **env)
+    assert results == expected
+    return bypassed
+
+
+@pytest.mark.parametrize("flags", ["-O2", "-g -fno-math-errno -fno-plt"])
+def test_shortcuts_past_the_c_library_give_its_results(profix, flags):
+    assert bypassed_functions(profix, *flags.split()) == {"fmod", "memcpy", "memmove"}
+
+
+def test_no_shortcut_passes_a_preloaded_function(profix):
+    flags = [*SHARED, "-DFMOD=fmod", "-lm"]
+    library = profix.build("semantics/floored.c", flags=flags, plugin=False, name="floored.so")
+    assert bypassed_functions(profix, LD_PRELOAD=str(library)) == set()
+
+
+@pytest.mark.parametrize("name", ["fmod", "__wrap_fmod"])
+def test_no_shortcut_passes_the_binarys_own_function(profix, name):
+    flags = [f"-DFMOD={name}", "-fvisibility=hidden"]
+    own = compile_object(profix, "semantics/floored.c", *flags, plugin=False)
+    wrap = ["-Wl,--wrap=fmod"] if "wrap" in name else []
+    program = profix.build("semantics/shortcuts.c", PROBE, own, flags=[*wrap, "-lm"])
+    assert run_swapped(profix, "optimised", program)[0] == original_results(program)
 
 
 def test_inline_functions_that_two_binaries_define(profix):
