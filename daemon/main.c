@@ -1,8 +1,8 @@
 #include "common/paths.h"
 #include "daemon/inspector.h"
+#include "daemon/intake.h"
 #include "daemon/recorder.h"
 #include "daemon/server.h"
-#include "daemon/session.h"
 #include "daemon/workers.h"
 #include "proto/socket.h"
 
@@ -92,7 +92,7 @@ static bool serve(bool is_private, GError **error) {
         unlink(path);
     shutdown(listener, SHUT_RDWR);
     if (state.recorder) {
-        pfx_drain_sessions(&state);
+        pfx_catch_up(&state);
         pfx_recorder_finish(state.recorder);
     }
     return state.recorder != NULL;

@@ -10,12 +10,12 @@ daemon_libraries = [store, dependency('libuv'), dependency('libbpf'),
                     dependency('libperf', include_type: 'system')]
 daemon = declare_dependency(
   link_with: static_library('daemon',
-    'connection.c', 'debug_files.c', 'family.c', 'inspector.c', 'log.c', 'mappings.c',
+    'connection.c', 'debug_files.c', 'family.c', 'inspector.c', 'intake.c', 'log.c', 'mappings.c',
     'process.c', 'queries.c', 'recorder.c', 'server.c', 'session.c', 'steering.c', 'workers.c',
     'sampler/bpf.c', 'sampler/changes.c', 'sampler/ring.c', 'sampler/sampler.c',
-    'tuner/agent.c', 'tuner/builds.c', 'tuner/bursts.c', 'tuner/cache.c', 'tuner/code.c', 'tuner/contest.c',
-    'tuner/counters.c', 'tuner/forced.c', 'tuner/hotspots.c', 'tuner/loader.c', 'tuner/member.c',
-    'tuner/pool.c', 'tuner/rescue.c', 'tuner/trial.c', 'tuner/tuner.c',
+    'tuner/agent.c', 'tuner/builds.c', 'tuner/bursts.c', 'tuner/cache.c', 'tuner/code.c',
+    'tuner/contest.c', 'tuner/counters.c', 'tuner/forced.c', 'tuner/hotspots.c', 'tuner/loader.c',
+    'tuner/member.c', 'tuner/pool.c', 'tuner/rescue.c', 'tuner/trial.c', 'tuner/tuner.c',
     custom_target(input: bpf_program, output: 'bpf_program.h', kwargs: embed),
     dependencies: daemon_libraries),
   dependencies: daemon_libraries)

@@ -1,7 +1,7 @@
 #include "daemon/queries.h"
 
+#include "daemon/intake.h"
 #include "daemon/recorder.h"
-#include "daemon/session.h"
 #include "daemon/tuner/tuner.h"
 #include "daemon/workers.h"
 
@@ -126,7 +126,7 @@ void pfx_answer_query(PfxConnection *connection, const Pfx__Query *query) {
     request->job->task_case = PFX__JOB__TASK_QUERY;
     request->job->query = pfx_message_copy(query);
 
-    pfx_drain_sessions(daemon);
+    pfx_catch_up(daemon);
     if (query->kind == PFX__QUERY__KIND__STATUS)
         pfx_recorder_run(daemon->recorder, read_status, on_status, request);
     else

@@ -1,9 +1,9 @@
 #include "daemon/server.h"
 
+#include "daemon/intake.h"
 #include "daemon/log.h"
 #include "daemon/queries.h"
 #include "daemon/recorder.h"
-#include "daemon/session.h"
 #include "daemon/steering.h"
 #include "daemon/tuner/tuner.h"
 #include "proto/socket.h"
@@ -87,7 +87,7 @@ static bool on_detach(PfxConnection *connection, const Pfx__Detach *detach, json
     Selection selection = { connection, detach->pid, detach->name };
     g_autoptr(json_t) pids = json_array();
 
-    pfx_drain_sessions(connection->daemon);
+    pfx_catch_up(connection->daemon);
     if (!g_hash_table_find(processes, is_selected, &selection))
         selection.pid = 0;
     for (PfxProcess *process; (process = g_hash_table_find(processes, is_selected, &selection));) {

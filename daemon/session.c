@@ -1,25 +1,11 @@
 #include "daemon/session.h"
 
 #include "daemon/family.h"
-#include "daemon/inspector.h"
+#include "daemon/intake.h"
 #include "daemon/recorder.h"
 #include "daemon/tuner/tuner.h"
 
-enum { MAX_ANCESTORS = 64, BESIDE_BURSTS_PERCENT = 90 };
-enum { SAMPLES_PER_RATE = 3000 }; /* At least; so the starting rate lasts six CPU seconds. */
-
-static PfxBatch *batch_of(const PfxSession *session, const char *program) {
-    PfxBatch *batch = pfx_recorder_batch(session->daemon->recorder, session->owner, program,
-                                         session->sampler->period_ns);
-
-    batch->sampler = session->sampler->name;
-    batch->event = PFX_SAMPLED_EVENT;
-    return batch;
-}
-
-PfxBatch *pfx_process_batch(const PfxProcess *process) {
-    return batch_of(process->session, process->program);
-}
+enum { MAX_ANCESTORS = 64 };
 
 void pfx_refresh_process(PfxProcess *process) {
     process->refreshed_in_drain = process->session->drains;
@@ -30,7 +16,7 @@ void pfx_refresh_process(PfxProcess *process) {
 
 static void on_process_exit(uv_poll_t *watch, int status, int events);
 
-static PfxProcess *adopt(PfxSession *session, PfxProcess *process) {
+PfxProcess *pfx_session_adopt(PfxSession *session, PfxProcess *process) {
     process->session = session;
     process->program = g_strdup(session->program);
     process->exit_watch = pfx_poll_new(process->pidfd, on_process_exit, process);
@@ -40,134 +26,27 @@ static PfxProcess *adopt(PfxSession *session, PfxProcess *process) {
     return process;
 }
 
-static void adopt_all(PfxSession *session, GPtrArray *processes) {
+void pfx_session_adopt_all(PfxSession *session, GPtrArray *processes) {
     while (processes->len > 0)
-        adopt(session, g_ptr_array_steal_index_fast(processes, 0));
+        pfx_session_adopt(session, g_ptr_array_steal_index_fast(processes, 0));
 }
 
-static PfxProcess *find_or_adopt(PfxSession *session, pid_t pid) {
-    PfxProcess *process = g_hash_table_lookup(session->daemon->processes, &pid);
-
-    if (!process && (process = pfx_process_open(pid, session->owner, NULL)))
-        adopt(session, process);
-    return process;
-}
-
-/* Without frame pointers the walk soon yields rubbish, which lies in no mapping. */
-static size_t resolve_stack(const PfxProcess *process, const PfxSample *sample,
-                            PfxStackFrame *frames) {
-    size_t depth = 0;
-
-    while (depth < MIN(sample->depth, PFX_MAX_STACK) &&
-           pfx_mappings_resolve(process->mappings, sample->addresses[depth], &frames[depth]))
-        depth++;
-    return depth;
-}
-
-static void record_sample(const PfxSample *sample, void *data) {
-    PfxSession *session = data;
-    PfxProcess *process = find_or_adopt(session, sample->pid);
-    PfxStackFrame frames[PFX_MAX_STACK] = { { session->nowhere, 0 } };
-    size_t depth = 0;
-
-    if (process && (process->session != session || process->paused || process->detached))
-        return;
-    if (process && !(depth = resolve_stack(process, sample, frames)) &&
-        process->refreshed_in_drain != session->drains) {
-        pfx_refresh_process(process);
-        depth = resolve_stack(process, sample, frames);
-    }
-    pfx_batch_add_stack(batch_of(session, process ? process->program : session->program), frames,
-                        MAX(depth, 1), depth < sample->depth || depth == PFX_MAX_STACK,
-                        sample->count);
-    session->samples += sample->count;
-    if (process)
-        pfx_inspect(process, frames[0].file);
-    if (process && process->agent)
-        pfx_tuner_sample(process->agent, &frames[0], sample->count * session->sampler->period_ns);
-    if (process)
-        process->samples += sample->count;
-}
-
-/* Samples come first, since nearly all were taken under the mappings as they were. */
-static void drain(void *data) {
-    PfxSession *session = data;
-    g_autoptr(GHashTable) changed = pfx_changes_read(session->changes);
-    g_autoptr(GList) pids = g_hash_table_get_keys(changed);
-
-    session->drains++;
-    uint64_t lost = session->sampler->drain(session->sampler, record_sample, session);
-    if (lost > 0)
-        batch_of(session, session->program)->lost += lost;
-
-    for (const GList *pid = pids; pid; pid = pid->next)
-        if (pid->data)
-            find_or_adopt(session, GPOINTER_TO_INT(pid->data));
-    for (guint i = 0; pids && i < session->processes->len; i++) {
-        PfxProcess *process = session->processes->pdata[i];
-
-        if (!g_hash_table_contains(changed, GINT_TO_POINTER(process->pid)) &&
-            !g_hash_table_contains(changed, NULL))
-            continue;
-        process->has_mapped_code = true;
-        if (process->refreshed_in_drain != session->drains)
-            pfx_refresh_process(process);
-    }
-}
-
-void pfx_drain_sessions(PfxDaemon *daemon) {
-    for (guint i = 0; i < daemon->sessions->len; i++) {
-        PfxSession *session = daemon->sessions->pdata[i];
-
-        drain(session);
-        for (guint j = 0; j < session->processes->len;
-             j++) /* One that has only slept is known too. */
-            if (!((PfxProcess *)session->processes->pdata[j])->detached)
-                pfx_process_batch(session->processes->pdata[j]);
-    }
-}
-
-static bool all_paused(const PfxSession *session) {
+bool pfx_session_is_paused(const PfxSession *session) {
     for (guint i = 0; i < session->processes->len; i++)
         if (!((PfxProcess *)session->processes->pdata[i])->paused)
             return false;
     return true;
 }
 
-/* A new period does not reach events that were inherited, so a new sampler takes over. */
-static void settle_rate(PfxSession *session) {
-    g_auto(PfxRelatives) found = { 0 };
-    uint64_t beside_bursts = 0;
-
-    if (session->samples < SAMPLES_PER_RATE || all_paused(session))
-        return;
-    for (guint i = 0; i < session->processes->len; i++) {
-        PfxProcess *process = session->processes->pdata[i];
-
-        beside_bursts += pfx_tuner_is_counting(process->agent) ? process->samples : 0;
-        process->samples = 0;
-    }
-    uint64_t period_ns = beside_bursts >= session->samples * BESIDE_BURSTS_PERCENT / 100
-                             ? PFX_BESIDE_BURSTS_PERIOD_NS
-                             : PFX_STEADY_PERIOD_NS;
-    session->samples = 0;
-    if (period_ns == session->sampler->period_ns)
-        return;
-    PfxSampler *sampler = pfx_sample_family(
-        &(PfxFamily){ session->processes, session->daemon->processes, period_ns, false }, &found,
-        NULL);
-    if (!sampler)
-        return;
-    session->sampler->free(session->sampler);
-    session->sampler = sampler;
-    adopt_all(session, found.descendants);
+static void on_change(void *session) {
+    pfx_drain_session(session);
 }
 
 static void on_timer(uv_timer_t *timer) {
     PfxSession *session = timer->data;
 
-    drain(session);
-    settle_rate(session);
+    pfx_drain_session(session);
+    pfx_settle_rate(session);
     for (guint i = 0; i < session->processes->len; i++) {
         const PfxProcess *process = session->processes->pdata[i];
 
@@ -192,7 +71,8 @@ static PfxSession *session_new(PfxDaemon *daemon, PfxProcess *first, bool from_e
     g_ptr_array_add(alone, first);
     PfxFamily family = { alone, daemon->processes, PFX_STARTING_PERIOD_NS, from_exec };
     PfxSampler *sampler = pfx_sample_family(&family, found, error);
-    PfxChanges *changes = sampler ? pfx_changes_open(found->threads, drain, session, error) : NULL;
+    PfxChanges *changes =
+        sampler ? pfx_changes_open(found->threads, on_change, session, error) : NULL;
     if (!changes) {
         if (sampler)
             sampler->free(sampler);
@@ -249,7 +129,7 @@ static void on_process_exit(uv_poll_t *watch, int status, int events) {
     PfxSession *session = process->session;
 
     pfx_tuner_note_exit(process);
-    drain(session);
+    pfx_drain_session(session);
     if (!process->detached)
         pfx_process_batch(process); /* Even a run too short for a sample has a status. */
     remove_process(process);
@@ -293,10 +173,10 @@ PfxProcess *pfx_follow_process(PfxDaemon *daemon, pid_t pid, uid_t owner, bool o
         return known;
     PfxSession *session = own_session ? NULL : covering_session(daemon, pid, owner);
     if (session)
-        return adopt(session, g_steal_pointer(&process));
+        return pfx_session_adopt(session, g_steal_pointer(&process));
 
     if (known) /* Now, or its session might take in the relatives that the new one finds. */
-        drain(known->session);
+        pfx_drain_session(known->session);
     g_auto(PfxRelatives) found = { 0 };
     if (!(session = session_new(daemon, process, from_exec, &found, error)))
         return NULL;
@@ -306,8 +186,8 @@ PfxProcess *pfx_follow_process(PfxDaemon *daemon, pid_t pid, uid_t owner, bool o
         remove_process(known);
         end_if_empty(old);
     }
-    adopt(session, process);
-    adopt_all(session, found.descendants);
+    pfx_session_adopt(session, process);
+    pfx_session_adopt_all(session, found.descendants);
     return g_steal_pointer(&process);
 }
 
@@ -338,7 +218,7 @@ void pfx_pause_process(PfxProcess *process, bool paused) {
     PfxSession *session = process->session;
     if (process->paused == paused)
         return;
-    drain(session);
+    pfx_drain_session(session);
     process->paused = paused;
-    session->sampler->enable(session->sampler, !all_paused(session));
+    session->sampler->enable(session->sampler, !pfx_session_is_paused(session));
 }

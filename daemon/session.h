@@ -41,5 +41,8 @@ void pfx_refresh_process(PfxProcess *process);
 
 void pfx_note_obstacle(const PfxProcess *process, const char *obstacle); /* To taking code. */
 
-PfxBatch *pfx_process_batch(const PfxProcess *process);
-void pfx_drain_sessions(PfxDaemon *daemon);
+/* Each takes over processes that the session's sampler covers. */
+PfxProcess *pfx_session_adopt(PfxSession *session, PfxProcess *process);
+void pfx_session_adopt_all(PfxSession *session, GPtrArray *processes);
+
+bool pfx_session_is_paused(const PfxSession *session);

@@ -1,5 +1,6 @@
 #include "daemon/steering.h"
 
+#include "daemon/intake.h"
 #include "daemon/recorder.h"
 #include "daemon/tuner/pool.h"
 
@@ -87,6 +88,6 @@ void pfx_steer(PfxConnection *connection, const Pfx__Steer *steer) {
         (PfxProgramQuery){ request->name,
                            caller == 0 && !steer->has_owner && *steer->name ? PFX_ANY_OWNER : owner,
                            caller };
-    pfx_drain_sessions(connection->daemon);
+    pfx_catch_up(connection->daemon);
     pfx_recorder_run(connection->daemon->recorder, write_store, on_written, request);
 }

@@ -1,4 +1,5 @@
 /* Bursts in a pool: one process at a time, at random moments. */
+#include "daemon/intake.h"
 #include "daemon/tuner/pool.h"
 
 static const uint64_t BURST_NS = 10 * PFX_NS_PER_MS, GAP_NS = 6000 * PFX_NS_PER_MS;

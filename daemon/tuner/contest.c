@@ -2,7 +2,8 @@
  * to the others. */
 #include "daemon/tuner/pool.h"
 
-static const uint64_t FIRST_RETRIAL_NS = 60 * PFX_NS_PER_S;
+/* Cached code won under a workload that may have changed since. */
+static const uint64_t FIRST_RETRIAL_NS = 60 * PFX_NS_PER_S, CACHED_RETRIAL_NS = 10 * PFX_NS_PER_S;
 
 /* After a fair loss. The same workload would give the same code, and each attempt costs time. */
 static const uint64_t REMATCH_NS = 600 * PFX_NS_PER_S;
@@ -89,6 +90,7 @@ void pfx_contest_adopt(PfxPool *pool, PfxCode *code, const Pfx__KeptCode *cached
                                          cached->n_hot);
     claim_hotspots(pool, &pool->kept);
     start_keeping(pool, "taken from the cache");
+    pool->retrials.due_ns = pool->own_ns + CACHED_RETRIAL_NS;
 }
 
 static void judge_candidate(PfxPool *pool, PfxVerdict verdict) {

@@ -1,6 +1,7 @@
 #include "daemon/tuner/tuner.h"
 
 #include "daemon/inspector.h"
+#include "daemon/intake.h"
 #include "daemon/tuner/pool.h"
 
 static void remove_member(PfxAgent *agent, guint index) {

@@ -97,6 +97,19 @@ def test_kept_code_is_cached_steered_and_quarantined(profix):
     assert finish(restarted) == checksums_of(program)
 
 
+def test_kept_code_is_tried_again_and_goes_once_it_is_slower(profix):
+    program = profix.build("adaptive/turncoat.c", "table.c", flags=["-no-pie"])
+    first = profix.run("--", program)
+    assert profix.judged(first)["jit"]["kept"] == 1
+    finish(first)
+
+    app = profix.run("--no-bursts", "--", program, "turned")
+    status = profix.wait(lambda it: logged(it, "back to the original"))
+    assert logged(status, "installed") == [first.pid, app.pid]
+    assert "tried again, it was no longer faster" in status["jit"]["reason"]
+    assert jumping_entries(program, app.pid) == 0
+
+
 def test_switching_off_ends_a_trial_at_once(profix):
     program = profix.build("server.c", "table.c", flags=["-no-pie"])
     app = profix.run("--no-bursts", "--", program)
