@@ -1,18 +1,14 @@
 #include "daemon/intake.h"
 
-#include "daemon/family.h"
 #include "daemon/inspector.h"
 #include "daemon/recorder.h"
 #include "daemon/tuner/tuner.h"
 
-enum { BESIDE_BURSTS_PERCENT = 90 };
-enum { SAMPLES_PER_RATE = 3000 }; /* At least; so the starting rate lasts six CPU seconds. */
-
 static PfxBatch *batch_of(const PfxSession *session, const char *program) {
     PfxBatch *batch = pfx_recorder_batch(session->daemon->recorder, session->owner, program,
-                                         session->sampler->period_ns);
+                                         session->pace.period_ns);
 
-    batch->sampler = session->sampler->name;
+    batch->sampler = session->sampler_name;
     batch->event = PFX_SAMPLED_EVENT;
     return batch;
 }
@@ -52,7 +48,7 @@ static size_t attribute(PfxProcess *process, const PfxSample *sample, PfxStackFr
     pfx_inspect(process, frames[0].file);
     if (process->agent)
         pfx_tuner_sample(process->agent, &frames[0],
-                         sample->count * process->session->sampler->period_ns);
+                         sample->count * process->session->pace.period_ns);
     return depth;
 }
 
@@ -67,11 +63,26 @@ static void record_sample(const PfxSample *sample, void *data) {
     pfx_batch_add_stack(batch_of(session, process ? process->program : session->program), frames,
                         MAX(depth, 1), depth < sample->depth || depth == PFX_MAX_STACK,
                         sample->count);
-    session->samples += sample->count;
+    session->pace.samples += sample->count;
+    session->pace.sampled_ns += sample->count * session->pace.period_ns;
+}
+
+static void note_change(PfxProcess *process) {
+    process->has_mapped_code = true;
+    if (process->refreshed_in_drain != process->session->drains)
+        pfx_refresh_process(process);
+}
+
+void pfx_note_unseen_changes(PfxSession *session) {
+    session->drains++;
+    for (guint i = 0; i < session->processes->len; i++)
+        note_change(session->processes->pdata[i]);
 }
 
 /* Samples come first, since nearly all were taken under the mappings as they were. */
 void pfx_drain_session(PfxSession *session) {
+    if (!session->sampler)
+        return;
     g_autoptr(GHashTable) changed = pfx_changes_read(session->changes);
     g_autoptr(GList) pids = g_hash_table_get_keys(changed);
 
@@ -80,18 +91,13 @@ void pfx_drain_session(PfxSession *session) {
     if (lost > 0)
         batch_of(session, session->program)->lost += lost;
 
-    for (const GList *pid = pids; pid; pid = pid->next)
-        if (pid->data)
-            find_or_adopt(session, GPOINTER_TO_INT(pid->data));
-    for (guint i = 0; pids && i < session->processes->len; i++) {
-        PfxProcess *process = session->processes->pdata[i];
+    for (const GList *pid = pids; pid; pid = pid->next) {
+        PfxProcess *process = pid->data ? find_or_adopt(session, GPOINTER_TO_INT(pid->data)) : NULL;
 
-        if (!g_hash_table_contains(changed, GINT_TO_POINTER(process->pid)) &&
-            !g_hash_table_contains(changed, NULL))
-            continue;
-        process->has_mapped_code = true;
-        if (process->refreshed_in_drain != session->drains)
-            pfx_refresh_process(process);
+        if (!pid->data)
+            pfx_note_unseen_changes(session);
+        else if (process && process->session == session)
+            note_change(process);
     }
 }
 
@@ -104,33 +110,4 @@ void pfx_catch_up(PfxDaemon *daemon) {
             if (!((PfxProcess *)session->processes->pdata[j])->detached)
                 pfx_process_batch(session->processes->pdata[j]);
     }
-}
-
-/* A new period does not reach events that were inherited, so a new sampler takes over. */
-void pfx_settle_rate(PfxSession *session) {
-    g_auto(PfxRelatives) found = { 0 };
-    uint64_t beside_bursts = 0;
-
-    if (session->samples < SAMPLES_PER_RATE || pfx_session_is_paused(session))
-        return;
-    for (guint i = 0; i < session->processes->len; i++) {
-        PfxProcess *process = session->processes->pdata[i];
-
-        beside_bursts += pfx_tuner_is_counting(process->agent) ? process->samples : 0;
-        process->samples = 0;
-    }
-    uint64_t period_ns = beside_bursts >= session->samples * BESIDE_BURSTS_PERCENT / 100
-                             ? PFX_BESIDE_BURSTS_PERIOD_NS
-                             : PFX_STEADY_PERIOD_NS;
-    session->samples = 0;
-    if (period_ns == session->sampler->period_ns)
-        return;
-    PfxSampler *sampler = pfx_sample_family(
-        &(PfxFamily){ session->processes, session->daemon->processes, period_ns, false }, &found,
-        NULL);
-    if (!sampler)
-        return;
-    session->sampler->free(session->sampler);
-    session->sampler = sampler;
-    pfx_session_adopt_all(session, found.descendants);
 }

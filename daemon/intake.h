@@ -1,10 +1,10 @@
-/* Takes what a session's sampler has gathered into batches, and sets the rate of sampling. */
+/* Takes what a session's sampler has gathered into batches. */
 #pragma once
 
 #include "daemon/session.h"
 
 void pfx_drain_session(PfxSession *session);
-void pfx_settle_rate(PfxSession *session);
+void pfx_note_unseen_changes(PfxSession *session); /* Any process may have mapped new code. */
 
 /* Afterwards the recorder has every sample so far, and knows even of a program that only slept. */
 void pfx_catch_up(PfxDaemon *daemon);

@@ -121,8 +121,26 @@ char *pfx_process_file_name(const PfxProcess *process) {
     return executable ? g_strdup(executable->name) : g_strdup_printf("%d", process->pid);
 }
 
+static uint64_t number_in(const char *status, const char *label) {
+    return g_ascii_strtoull(status_field(status, label), NULL, 10);
+}
+
 static unsigned filters_in(const char *status) {
-    return g_ascii_strtoull(status_field(status, "\nSeccomp_filters:"), NULL, 10);
+    return number_in(status, "\nSeccomp_filters:");
+}
+
+PfxUsage pfx_process_usage(const PfxProcess *process) {
+    g_autoptr(GArray) threads = g_array_new(FALSE, FALSE, sizeof(pid_t));
+
+    pfx_process_list_threads(process, threads);
+    PfxUsage usage = { pfx_cpu_ns_of(process->pid), 0, threads->len };
+    for (guint i = 0; i < threads->len; i++) {
+        g_autofree char *status = read_proc(g_array_index(threads, pid_t, i), "status");
+
+        usage.switches += number_in(status, "\nvoluntary_ctxt_switches:") +
+                          number_in(status, "\nnonvoluntary_ctxt_switches:");
+    }
+    return usage;
 }
 
 unsigned pfx_thread_seccomp_filters(pid_t thread) {

@@ -8,6 +8,11 @@ typedef struct PfxSession PfxSession;
 typedef struct PfxAgent PfxAgent;
 
 typedef struct {
+    uint64_t cpu_ns, switches; /* The second only of the threads that are left. */
+    unsigned threads;
+} PfxUsage;
+
+typedef struct {
     pid_t pid;
     uid_t owner; /* Whose profile it goes into. */
     int pidfd, proc_dir;
@@ -20,6 +25,7 @@ typedef struct {
     uint64_t refreshed_in_drain;
     bool has_mapped_code; /* Since its tuner last looked. */
     uint64_t samples;     /* Since the rate was last considered. */
+    PfxUsage usage;       /* When context switches were last counted. */
     bool paused;
     bool detached;   /* Its samples still arrive while relatives are profiled, and are dropped. */
     PfxAgent *agent; /* While it accepts code. */
@@ -38,6 +44,7 @@ void pfx_process_list_threads(const PfxProcess *process, GArray *threads);
 void pfx_thread_list_children(pid_t thread, GArray *children);
 
 uint64_t pfx_cpu_ns_of(pid_t pid); /* 0 once it has gone. */
+PfxUsage pfx_process_usage(const PfxProcess *process);
 char *pfx_process_file_name(const PfxProcess *process);
 
 unsigned pfx_thread_seccomp_filters(pid_t thread);

@@ -1,6 +1,5 @@
 #include "daemon/session.h"
 
-#include "daemon/family.h"
 #include "daemon/intake.h"
 #include "daemon/recorder.h"
 #include "daemon/tuner/tuner.h"
@@ -38,15 +37,11 @@ bool pfx_session_is_paused(const PfxSession *session) {
     return true;
 }
 
-static void on_change(void *session) {
-    pfx_drain_session(session);
-}
-
 static void on_timer(uv_timer_t *timer) {
     PfxSession *session = timer->data;
 
     pfx_drain_session(session);
-    pfx_settle_rate(session);
+    pfx_pace_update(session);
     for (guint i = 0; i < session->processes->len; i++) {
         const PfxProcess *process = session->processes->pdata[i];
 
@@ -65,31 +60,16 @@ void pfx_note_obstacle(const PfxProcess *process, const char *obstacle) {
 static PfxSession *session_new(PfxDaemon *daemon, PfxProcess *first, bool from_exec,
                                PfxRelatives *found, GError **error) {
     g_autofree PfxSession *session = g_new(PfxSession, 1);
-    g_autoptr(GPtrArray) alone = g_ptr_array_new();
-    uint64_t started = pfx_clock_ticks_now();
 
-    g_ptr_array_add(alone, first);
-    PfxFamily family = { alone, daemon->processes, PFX_STARTING_PERIOD_NS, from_exec };
-    PfxSampler *sampler = pfx_sample_family(&family, found, error);
-    PfxChanges *changes =
-        sampler ? pfx_changes_open(found->threads, on_change, session, error) : NULL;
-    if (!changes) {
-        if (sampler)
-            sampler->free(sampler);
+    *session = (PfxSession){ daemon, first->owner, .started = pfx_clock_ticks_now() };
+    if (!pfx_pace_start(session, first, from_exec, found, error)) {
         g_prefix_error(error, "process %d: ", first->pid);
         return NULL;
     }
-    *session = (PfxSession){
-        .daemon = daemon,
-        .owner = first->owner,
-        .sampler = sampler,
-        .changes = changes,
-        .started = started,
-        .processes = g_ptr_array_new(),
-        .generated = g_ptr_array_new(),
-        .nowhere = pfx_file_placeholder("[unmapped]"),
-        .timer = pfx_timer_new(session),
-    };
+    session->processes = g_ptr_array_new();
+    session->generated = g_ptr_array_new();
+    session->nowhere = pfx_file_placeholder("[unmapped]");
+    session->timer = pfx_timer_new(session);
     pfx_mappings_refresh(first->mappings, first->proc_dir, first->owner, session->generated);
     session->program = pfx_process_file_name(first);
     uv_timer_start(session->timer, on_timer, PFX_DRAIN_INTERVAL_MS, PFX_DRAIN_INTERVAL_MS);
@@ -114,8 +94,7 @@ static void end_if_empty(PfxSession *session) {
         remove_process(session->processes->pdata[0]);
     pfx_recorder_flush(session->daemon->recorder);
     g_ptr_array_remove(session->daemon->sessions, session);
-    session->sampler->free(session->sampler);
-    pfx_changes_free(session->changes);
+    pfx_pace_stop(session);
     pfx_handle_close(session->timer);
     g_ptr_array_unref(session->processes);
     g_ptr_array_unref(session->generated);
@@ -220,5 +199,6 @@ void pfx_pause_process(PfxProcess *process, bool paused) {
         return;
     pfx_drain_session(session);
     process->paused = paused;
-    session->sampler->enable(session->sampler, !pfx_session_is_paused(session));
+    if (session->sampler)
+        session->sampler->enable(session->sampler, !pfx_session_is_paused(session));
 }

@@ -1,9 +1,8 @@
 /* One sampler and the processes under it: the one that was registered, and its descendants. */
 #pragma once
 
-#include "daemon/process.h"
+#include "daemon/pacing.h"
 #include "daemon/sampler/changes.h"
-#include "daemon/sampler/sampler.h"
 
 typedef enum {
     PFX_NAMED_AFTER_FILE,
@@ -18,15 +17,16 @@ struct PfxSession {
     char *program;
     PfxNameSource name_source;
 
-    PfxSampler *sampler;
+    PfxSampler *sampler; /* NULL while it rests, as is the next. */
     PfxChanges *changes;
+    const char *sampler_name;
+    PfxPace pace;
     uint64_t started; /* In clock ticks. */
     GPtrArray *processes;
     GPtrArray *generated; /* Code that forked processes share; see mappings.h. */
     PfxFile *nowhere;
     uv_timer_t *timer;
     uint64_t drains;
-    uint64_t samples; /* Since the rate was last considered. */
 };
 
 /* Starts sampling @pid. It stays in, or joins, a session that covers it unless @own_session. */

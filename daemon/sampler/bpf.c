@@ -67,8 +67,9 @@ static void free_sampler(PfxSampler *base) {
 }
 
 static bool load(BpfSampler *sampler) {
-    /* Twice what all cores can deliver between two drains. */
-    uint32_t capacity = 2 * PFX_NS_PER_MS * PFX_DRAIN_INTERVAL_MS / sampler->base.period_ns *
+    /* Twice what all cores can deliver between two drains; a faster sampler has short windows. */
+    uint32_t capacity = 2 * PFX_NS_PER_MS * PFX_DRAIN_INTERVAL_MS /
+                        MAX(sampler->base.period_ns, PFX_STARTING_PERIOD_NS) *
                         sysconf(_SC_NPROCESSORS_ONLN);
     PfxBpfState state = { 0 };
     struct stat pid_namespace;

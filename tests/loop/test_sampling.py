@@ -4,6 +4,8 @@ import signal
 import socket
 import sqlite3
 import subprocess
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -33,6 +35,27 @@ def test_both_samplers_find_known_shares_and_callers(profix, user, sampler):
         query = "SELECT avg(length(callers) >= 16) FROM stacks JOIN samples ON stack = id"
         assert store.execute(query).fetchone()[0] > 0.5
         assert store.execute("PRAGMA user_version").fetchone() == (2,)
+
+
+def test_a_program_that_switches_often_mostly_has_no_events_yet_keeps_its_shares(profix):
+    daemon = profix.start_daemon()
+    app = profix.run("--", profix.build("shares.c", flags=["-DSWITCHES"], plugin=False))
+
+    def rests():
+        with suppress(FileNotFoundError):
+            return not any("perf_event" in os.readlink(it) for it in descriptors.iterdir())
+
+    descriptors = Path(f"/proc/{daemon.pid}/fd")
+    start = profix.sampled(3000)
+    wait_for(rests, "the sampler to rest")
+    profix.sampled(start["samples"] + 600)
+    assert sum(bool(time.sleep(0.05) or rests()) for _ in range(40)) > 20
+    app.stdin.close()
+    usage = os.wait4(app.pid, 0)[2]
+
+    assert profix.query("status", "app")["cpu_seconds"] == pytest.approx(usage.ru_utime, rel=0.3)
+    top = shares(profix)
+    assert top["three_quarters"] / top["one_quarter"] == pytest.approx(3, rel=0.25)
 
 
 def test_a_gcc_program_registers_itself_and_takes_no_code(profix):

@@ -1,6 +1,8 @@
 /* Spends three quarters of its time in one function and a quarter in another. */
 #include "harness.h"
 
+#include <unistd.h>
+
 static volatile uint64_t seed = 1;
 
 __attribute__((noinline)) uint64_t three_quarters(uint64_t hash) {
@@ -16,6 +18,9 @@ __attribute__((noinline)) uint64_t one_quarter(uint64_t hash) {
 }
 
 static uint64_t work(void) {
+#ifdef SWITCHES
+    usleep(1);
+#endif
     return one_quarter(three_quarters(seed));
 }
 
