@@ -3,7 +3,10 @@
 #include "daemon/pacing.h"
 
 #include "daemon/intake.h"
+#include "daemon/log.h"
 #include "daemon/tuner/tuner.h"
+
+#include <errno.h>
 
 enum { BESIDE_BURSTS_PERCENT = 90 };
 enum { SAMPLES_PER_RATE = 3000 }; /* At least; so the starting rate lasts six CPU seconds. */
@@ -14,6 +17,9 @@ enum { MAX_SPEED_UP = 32 };
 /* A thread's first sample comes a whole period into a window, so it must run for several. */
 enum { PERIODS_PER_THREAD = 10 };
 static const uint64_t MIN_CYCLE_NS = 2 * PFX_NS_PER_S, MAX_CYCLE_NS = 10 * PFX_NS_PER_S;
+
+/* Between windows we would miss children that come and go, and so their crashes in new code. */
+static const uint64_t CALM_NS = 10 * PFX_NS_PER_S;
 
 static void on_change(void *session) {
     pfx_drain_session(session);
@@ -50,10 +56,10 @@ static bool open_events(PfxSession *session, GPtrArray *processes, bool from_exe
     return true;
 }
 
-static bool reopen_events(PfxSession *session) {
+static bool reopen_events(PfxSession *session, GError **error) {
     g_auto(PfxRelatives) found = { 0 };
 
-    if (!open_events(session, session->processes, false, &found, NULL))
+    if (!open_events(session, session->processes, false, &found, error))
         return false;
     pfx_session_adopt_all(session, found.descendants);
     pfx_note_unseen_changes(session);
@@ -112,9 +118,10 @@ static void choose_windows(PfxSession *session) {
     double cycle_ns = PERIODS_PER_THREAD * (double)pace->period_ns * threads *
                       (double)(now_ns - pace->looked_ns) / cpu_ns;
 
+    bool may_rest = cycle_ns <= (double)MAX_CYCLE_NS && now_ns - pace->child_born_ns >= CALM_NS;
+
     pace->speed_up = 1;
-    while (cycle_ns <= (double)MAX_CYCLE_NS && cost > SWITCH_BUDGET * pace->speed_up &&
-           pace->speed_up < MAX_SPEED_UP)
+    while (may_rest && cost > SWITCH_BUDGET * pace->speed_up && pace->speed_up < MAX_SPEED_UP)
         pace->speed_up *= 2;
     pace->cycle_ns = (uint64_t)CLAMP(cycle_ns, (double)MIN_CYCLE_NS, (double)MAX_CYCLE_NS);
     pace->sampled_ns = 0;
@@ -123,17 +130,25 @@ static void choose_windows(PfxSession *session) {
 
 static void end_window(uv_timer_t *timer);
 
+static void time_window(const PfxPace *pace) {
+    if (pace->speed_up > 1)
+        uv_timer_start(pace->timer, end_window, pace->cycle_ns / pace->speed_up / PFX_NS_PER_MS, 0);
+}
+
 static void begin_window(uv_timer_t *timer) {
     PfxSession *session = timer->data;
-    PfxPace *pace = &session->pace;
+    g_autoptr(GError) error = NULL;
 
-    if (pace->samples >= SAMPLES_PER_RATE)
+    if (session->pace.samples >= SAMPLES_PER_RATE)
         choose_period(session);
     choose_windows(session);
-    if (pfx_session_is_paused(session) || !reopen_events(session))
-        uv_timer_start(timer, begin_window, MIN_CYCLE_NS / PFX_NS_PER_MS, 0);
-    else if (pace->speed_up > 1)
-        uv_timer_start(timer, end_window, pace->cycle_ns / pace->speed_up / PFX_NS_PER_MS, 0);
+    if (!pfx_session_is_paused(session) && reopen_events(session, &error)) {
+        time_window(&session->pace);
+        return;
+    }
+    if (error && error->code != ESRCH)
+        pfx_daemon_log("%s: sampling has stopped: %s", session->program, error->message);
+    uv_timer_start(timer, begin_window, (error ? MAX_CYCLE_NS : MIN_CYCLE_NS) / PFX_NS_PER_MS, 0);
 }
 
 /* The rest follows the window's real length, and is random so as to fall in step with nothing. */
@@ -159,8 +174,12 @@ void pfx_pace_update(PfxSession *session) {
         choose_period(session);
     if (pace->period_ns != PFX_STARTING_PERIOD_NS && pace->sampled_ns >= PFX_NS_PER_S)
         choose_windows(session);
-    if (pace->speed_up > 1)
-        end_window(pace->timer);
-    else if (pace->period_ns != before.period_ns && !reopen_events(session))
+    if (pace->speed_up == 1 && pace->period_ns == before.period_ns)
+        return;
+    if (reopen_events(session, NULL)) {
+        time_window(pace);
+    } else { /* The old events stay. */
         pace->period_ns = before.period_ns;
+        pace->speed_up = 1;
+    }
 }

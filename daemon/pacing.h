@@ -9,7 +9,7 @@ typedef struct {
 
     /* The sampler is open for one part in @speed_up of each cycle, and is that much faster. */
     unsigned speed_up;
-    uint64_t cycle_ns, opened_ns;
+    uint64_t cycle_ns, opened_ns, child_born_ns;
     uint64_t sampled_ns, looked_ns; /* Since, and when, the context switches were last counted. */
     uv_timer_t *timer;
 } PfxPace;

@@ -16,6 +16,8 @@ void pfx_refresh_process(PfxProcess *process) {
 static void on_process_exit(uv_poll_t *watch, int status, int events);
 
 PfxProcess *pfx_session_adopt(PfxSession *session, PfxProcess *process) {
+    if (session->processes->len > 0)
+        session->pace.child_born_ns = uv_hrtime();
     process->session = session;
     process->program = g_strdup(session->program);
     process->exit_watch = pfx_poll_new(process->pidfd, on_process_exit, process);

@@ -119,6 +119,12 @@ static void add_copy_of_size(LLVMBuilderRef builder, LLVMValueRef call, PfxSeenV
     copy_words(builder, to, from, seen.value, word);
 }
 
+static void forget_sizes(LLVMValueRef call) {
+    LLVMContextRef context = LLVMGetTypeContext(LLVMTypeOf(call));
+
+    LLVMSetMetadata(call, LLVMGetMDKindIDInContext(context, "prof", strlen("prof")), NULL);
+}
+
 static void shortcut_copy(LLVMBuilderRef builder, LLVMValueRef call) {
     PfxSeenValue sizes[MAX_SIZES];
     uint64_t total = 0, covered = 0;
@@ -134,8 +140,7 @@ static void shortcut_copy(LLVMBuilderRef builder, LLVMValueRef call) {
         return;
     for (size_t i = 0; i < chosen; i++)
         add_copy_of_size(builder, call, sizes[i], total -= MIN(sizes[i].count, total));
-    LLVMSetMetadata(call, LLVMGetMDKindIDInContext(LLVMGetTypeContext(LLVMTypeOf(call)), "prof", 4),
-                    NULL);
+    forget_sizes(call);
 }
 
 static bool is_copy_of_any_size(LLVMValueRef instruction) {
@@ -153,6 +158,8 @@ static void shortcut_copies(LLVMModuleRef module) {
             PFX_EACH_INSTRUCTION(at, block)
                 if (is_copy_of_any_size(at))
                     g_ptr_array_add(copies, at);
+                else if (pfx_ir_calls(at, "memcmp")) /* Inlined, it has only the library's sign. */
+                    forget_sizes(at);
     for (guint i = 0; i < copies->len; i++)
         shortcut_copy(builder, copies->pdata[i]);
     LLVMDisposeBuilder(builder);

@@ -64,12 +64,13 @@ static void *look_up(const char *name) {
     return address;
 }
 
+/* A name that is not global is bound in some library's own scope, which we cannot search. */
 static bool is_overridden(const char *standard_name) {
     void *address = look_up(standard_name);
     Dl_info found;
 
     pfx_patch_unlock();
-    const char *file = address && dladdr(address, &found) ? basename(found.dli_fname) : LIBC_SO;
+    const char *file = address && dladdr(address, &found) ? basename(found.dli_fname) : "";
     pfx_patch_lock();
     return strcmp(file, LIBC_SO) != 0 && strcmp(file, LIBM_SO) != 0;
 }

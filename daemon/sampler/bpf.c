@@ -12,7 +12,7 @@
 
 PFX_EMBED(bpf_program, PFX_EMBEDDED);
 
-enum { STACKS_PER_READ = 256 };
+enum { STACKS_PER_READ = 256, MOST_IN_A_WINDOW = 2048 };
 static const ino_t FIRST_PID_NAMESPACE = 0xEFFFFFFC; /* PROC_PID_INIT_INO */
 
 /* Each sampler has its own map, so that no program can crowd out another's samples. */
@@ -67,10 +67,10 @@ static void free_sampler(PfxSampler *base) {
 }
 
 static bool load(BpfSampler *sampler) {
-    /* Twice what all cores can deliver between two drains; a faster sampler has short windows. */
-    uint32_t capacity = 2 * PFX_NS_PER_MS * PFX_DRAIN_INTERVAL_MS /
-                        MAX(sampler->base.period_ns, PFX_STARTING_PERIOD_NS) *
-                        sysconf(_SC_NPROCESSORS_ONLN);
+    /* Twice what all cores can deliver between two drains, or in one short window. */
+    uint32_t capacity =
+        MIN(2 * PFX_NS_PER_MS * PFX_DRAIN_INTERVAL_MS / sampler->base.period_ns, MOST_IN_A_WINDOW) *
+        sysconf(_SC_NPROCESSORS_ONLN);
     PfxBpfState state = { 0 };
     struct stat pid_namespace;
 

@@ -197,7 +197,8 @@ static void on_tick(uv_timer_t *timer) {
         pfx_forced_collect(member, cpu_ns - member->cpu_ns);
         pool->recent_cpu_ns += (double)(cpu_ns - member->cpu_ns);
         member->cpu_ns = cpu_ns;
-        member->activity *= ACTIVITY_FADING;
+        if (member->agent->process->session->sampler)
+            member->activity *= ACTIVITY_FADING;
     }
     pfx_hotspots_update(pool->hotspots, pool->kept.code != NULL);
     pfx_pool_advance(pool);

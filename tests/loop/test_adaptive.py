@@ -100,7 +100,7 @@ def test_kept_code_is_cached_steered_and_quarantined(profix):
 def test_kept_code_is_tried_again_and_goes_once_it_is_slower(profix):
     program = profix.build("adaptive/turncoat.c", "table.c", flags=["-no-pie"])
     first = profix.run("--", program)
-    assert profix.judged(first)["jit"]["kept"] == 1
+    running_kept_code(profix, first)
     finish(first)
 
     app = profix.run("--no-bursts", "--", program, "turned")

@@ -4,7 +4,6 @@ import signal
 import socket
 import sqlite3
 import subprocess
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -37,7 +36,7 @@ def test_both_samplers_find_known_shares_and_callers(profix, user, sampler):
         assert store.execute("PRAGMA user_version").fetchone() == (2,)
 
 
-def test_a_program_that_switches_often_mostly_has_no_events_yet_keeps_its_shares(profix):
+def test_a_program_that_switches_often_is_sampled_in_windows_and_keeps_its_shares(profix):
     daemon = profix.start_daemon()
     app = profix.run("--", profix.build("shares.c", flags=["-DSWITCHES"], plugin=False))
 
@@ -49,7 +48,7 @@ def test_a_program_that_switches_often_mostly_has_no_events_yet_keeps_its_shares
     start = profix.sampled(3000)
     wait_for(rests, "the sampler to rest")
     profix.sampled(start["samples"] + 600)
-    assert sum(bool(time.sleep(0.05) or rests()) for _ in range(40)) > 20
+    wait_for(rests, "the sampler to rest again")
     app.stdin.close()
     usage = os.wait4(app.pid, 0)[2]
 

@@ -97,6 +97,15 @@ def test_no_shortcut_passes_a_preloaded_function(profix):
     assert bypassed_functions(profix, LD_PRELOAD=str(library)) == set()
 
 
+def test_no_shortcut_passes_a_function_that_only_a_library_sees(profix):
+    flags = [*SHARED, "-DFMOD=fmod", "-lm"]
+    own = profix.build("semantics/floored.c", flags=flags, plugin=False, name="floored.so")
+    flags = [*SHARED, "-lm"]
+    library = profix.build("semantics/shortcuts.c", PROBE, own, flags=flags, name="libcases.so")
+    command = (profix.build("semantics/loader.c"), library)
+    assert run_swapped(profix, "optimised", *command)[0] == original_results(*command)
+
+
 @pytest.mark.parametrize("name", ["fmod", "__wrap_fmod"])
 def test_no_shortcut_passes_the_binarys_own_function(profix, name):
     flags = [f"-DFMOD={name}", "-fvisibility=hidden"]

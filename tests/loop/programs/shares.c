@@ -17,11 +17,15 @@ __attribute__((noinline)) uint64_t one_quarter(uint64_t hash) {
     return hash;
 }
 
-static uint64_t work(void) {
+static uint64_t pass_on(uint64_t hash) {
 #ifdef SWITCHES
     usleep(1);
 #endif
-    return one_quarter(three_quarters(seed));
+    return hash;
+}
+
+static uint64_t work(void) {
+    return pass_on(one_quarter(pass_on(three_quarters(seed))));
 }
 
 int main(void) {

@@ -1,4 +1,4 @@
-/* fmod(), memcpy() and memmove() on seeded arguments, the usual ones and the awkward. */
+/* Calls of the C library on seeded arguments, the usual ones and the awkward. */
 #include "probe.h"
 
 #include <dlfcn.h>
@@ -43,6 +43,18 @@ APART void copy(char *to, const char *from, size_t size) {
 
 APART void move(char *to, const char *from, size_t size) {
     memmove(to, from, size);
+}
+
+APART int compare(const char *left, const char *right, size_t size) {
+    return memcmp(left, right, size);
+}
+
+ORIGINAL static uint64_t comparisons(void) {
+    uint64_t hash = 0;
+
+    for (int i = 0; i < 20000; i++)
+        hash = mix(hash, compare("abcd", (char[]){ 'a', 'b', 'c', (char)below(256) }, 4));
+    return hash;
 }
 
 ORIGINAL static uint64_t remainders(void) {
@@ -100,8 +112,9 @@ ORIGINAL static void toggle_stepping(void) {
             puts("swapped " name);                                                                 \
     } while (0)
 
-ORIGINAL int main(void) {
+ORIGINAL static void run_cases(void) {
     REPORT(remainders());
+    REPORT(comparisons());
     REPORT(copies(copy));
     REPORT(copies(move));
     sigaction(SIGTRAP, &(struct sigaction){ .sa_sigaction = on_step, .sa_flags = SA_SIGINFO },
@@ -109,4 +122,12 @@ ORIGINAL int main(void) {
     NOTE_IF_BYPASSED("fmod", volatile double result = remainder_of(1e9 + 7, 12));
     NOTE_IF_BYPASSED("memcpy", copy(memory, memory + 100, 56));
     NOTE_IF_BYPASSED("memmove", move(memory + 100, memory, 24));
+}
+
+void run_library(int unused) { /* For loader.c, which waits until this is patched. */
+    run_cases();
+}
+
+int main(void) {
+    run_cases();
 }
