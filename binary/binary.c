@@ -7,8 +7,6 @@
 #include <gelf.h>
 #include <unistd.h>
 #include <zlib.h>
-#define HAVE_DECL_BASENAME 1 /* Or libiberty declares its own. */
-#include <libiberty/demangle.h>
 
 typedef struct {
     uint64_t offset, size, address;
@@ -61,14 +59,22 @@ static void read_functions(PfxBinary *binary, Elf *elf, Elf_Scn *table, const GE
     GElf_Ehdr file;
     GElf_Shdr section;
     GElf_Sym symbol;
+    PfxElfSymbol source = { 0 }; /* Local symbols follow one that names their file. */
 
     gelf_getehdr(elf, &file);
     for (int i = 0; data && gelf_getsym(data, i, &symbol); i++) {
-        PfxElfSymbol function = { 0, symbol.st_size,
-                                  elf_strptr(elf, header->sh_link, symbol.st_name) };
+        PfxElfSymbol function = { .size = symbol.st_size,
+                                  .name = elf_strptr(elf, header->sh_link, symbol.st_name) };
         /* A debug file has the binary's addresses, but not its offsets. */
         const CodeSection *code = code_at_address(binary, symbol.st_value);
 
+        if (GELF_ST_TYPE(symbol.st_info) == STT_FILE)
+            source = (PfxElfSymbol){ .file = function.name, .unit = i };
+        if (GELF_ST_BIND(symbol.st_info) == STB_LOCAL &&
+            GELF_ST_VISIBILITY(symbol.st_other) == STV_DEFAULT && source.file && *source.file) {
+            function.file = source.file;
+            function.unit = source.unit;
+        }
         if (!function.name || symbol.st_size == 0 ||
             !gelf_getshdr(elf_getscn(elf, symbol.st_shndx), &section) ||
             !(section.sh_flags & SHF_EXECINSTR) || (file.e_type != ET_REL && !code))
@@ -247,6 +253,22 @@ uint64_t pfx_binary_address(const PfxBinary *binary, uint64_t offset) {
     return section ? section->address + (offset - section->offset) : UINT64_MAX;
 }
 
+uint64_t pfx_binary_text_offset(const PfxBinary *binary) {
+    GElf_Phdr segment;
+
+    for (int i = 0; gelf_getphdr(binary->elf, i, &segment); i++)
+        if (segment.p_type == PT_LOAD && (segment.p_flags & PF_X))
+            return segment.p_offset;
+    return 0;
+}
+
+bool pfx_binary_is_stripped(const PfxBinary *binary) {
+    GElf_Shdr header;
+
+    return !find_section(binary->elf, ".symtab", &header) &&
+           !find_section(binary->debug_elf, ".symtab", &header);
+}
+
 const GArray *pfx_binary_functions(const PfxBinary *binary) {
     return binary->functions;
 }
@@ -259,21 +281,4 @@ Dwarf *pfx_binary_dwarf(PfxBinary *binary) {
     if (binary->debug_dwarf)
         return binary->debug_dwarf;
     return dwfl_module_getdwarf(binary->module, &(Dwarf_Addr){ 0 });
-}
-
-char *pfx_demangle(const char *symbol) {
-    g_autofree char *name = g_strdup(symbol);
-    char *demangled;
-
-    /* Go names hold dots, so cut only at suffixes that a C compiler adds. */
-    static const char *const suffixes[] = { ".profix", ".cold",    ".part.",      ".isra.",
-                                            ".llvm.",  ".__uniq.", ".constprop.", ".specialized." };
-    for (size_t i = 0; i < G_N_ELEMENTS(suffixes); i++) {
-        char *suffix = strstr(name, suffixes[i]);
-
-        if (suffix)
-            *suffix = '\0';
-    }
-    demangled = cplus_demangle(name, DMGL_AUTO | DMGL_PARAMS | DMGL_ANSI);
-    return demangled ? demangled : g_steal_pointer(&name);
 }

@@ -11,6 +11,8 @@ typedef struct {
     uint64_t offset; /* In the file. */
     uint64_t size;
     const char *name;
+    const char *file; /* Of a static function, its source file's name; otherwise NULL. */
+    uint32_t unit;    /* Likewise a number for that file, or 0. */
 } PfxElfSymbol;
 
 /* Does not take over @fd. Looks for no other file. */
@@ -39,10 +41,10 @@ const void *pfx_binary_section(PfxBinary *binary, const char *name, size_t *size
 /* The link address of code at a file offset, or UINT64_MAX. */
 uint64_t pfx_binary_address(const PfxBinary *binary, uint64_t offset);
 
+uint64_t pfx_binary_text_offset(const PfxBinary *binary); /* Of its first executable segment. */
+
+bool pfx_binary_is_stripped(const PfxBinary *binary); /* And has no debug file to make up for it. */
 const GArray *pfx_binary_functions(const PfxBinary *binary); /* PfxElfSymbol, by offset. */
 const PfxElfSymbol *pfx_binary_function_at(const PfxBinary *binary, uint64_t offset);
 
 Dwarf *pfx_binary_dwarf(PfxBinary *binary); /* NULL without debug information. */
-
-/* The source function's name, without the suffixes that compilers give to clones. */
-char *pfx_demangle(const char *symbol);

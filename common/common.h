@@ -54,6 +54,14 @@ size_t pfx_count_below(const void *items, size_t count, size_t item_size, uint64
 /* In a sorted array of structs that begin with a uint64_t start and size, the one around @key. */
 void *pfx_range_at(const GArray *ranges, uint64_t key);
 
+/* Marks a sample in text that the program had moved off its file, as onto huge pages. The offset
+ * then counts from the first executable segment, whose place in the file only a worker can read. */
+#define PFX_MOVED_TEXT (UINT64_C(1) << 62)
+
+static inline uint64_t pfx_file_offset(uint64_t offset, uint64_t text_offset) {
+    return offset >= PFX_MOVED_TEXT ? offset - PFX_MOVED_TEXT + text_offset : offset;
+}
+
 /* Links the file at @path into the program as the bytes from name to name_end. */
 #define PFX_EMBED(name, path)                                                                      \
     __asm__(".pushsection .rodata\n.balign 8\n" #name ": .incbin \"" path "\"\n" #name             \

@@ -25,6 +25,11 @@ char *pfx_library_dir(void) {
     return path_in_build_folder_or(PFX_BIN_TO_LIB, ".");
 }
 
+char *pfx_debug_file_by_build_id(const char *id) {
+    return strlen(id) > 2 ? g_strdup_printf(PFX_DEBUG_ROOT "/.build-id/%.2s/%s.debug", id, id + 2)
+                          : NULL;
+}
+
 char *pfx_state_dir(void) {
     const char *chosen = g_getenv("PROFIX_STATE_DIR");
 

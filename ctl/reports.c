@@ -1,8 +1,8 @@
-/* status and top. The text is made from the JSON, so the two cannot disagree. */
+/* status. The text is made from the JSON, so the two cannot disagree. */
 #include "ctl/daemon.h"
 #include "ctl/options.h"
 
-enum { DEFAULT_TOP_ROWS = 25, LOG_LINES = 10 };
+enum { LOG_LINES = 10 };
 
 static long long integer(const json_t *object, const char *key) {
     return json_integer_value(json_object_get(object, key));
@@ -119,43 +119,5 @@ bool pfx_verb_status(const PfxVerb *verb, char **arguments, GError **error) {
         print_program(answer.json);
     else
         print_programs(json_object_get(answer.json, "programs"));
-    return true;
-}
-
-static void print_functions(const json_t *functions, size_t rows) {
-    if (json_array_size(functions) == 0)
-        printf("There are no samples.\n");
-    else
-        printf("%6s %9s  %-20s %s\n", "SHARE", "SECONDS", "BINARY", "FUNCTION");
-    for (size_t i = 0; i < MIN(json_array_size(functions), rows); i++) {
-        const json_t *function = json_array_get(functions, i);
-        g_autofree char *name = text(function, "name"), *binary = text(function, "binary");
-
-        printf("%5.1f%% %9.2f  %-20s %s\n", 100 * number(function, "share"),
-               number(function, "cpu_seconds"), binary, name);
-    }
-}
-
-bool pfx_verb_top(const PfxVerb *verb, char **arguments, GError **error) {
-    int rows = DEFAULT_TOP_ROWS;
-    const GOptionEntry entries[] = {
-        { "rows", 'n', 0, G_OPTION_ARG_INT, &rows, "Print N functions; JSON has all", "N" },
-        { 0 },
-    };
-    bool json;
-    g_autoptr(Pfx__Query) query = pfx_parse_query(verb, arguments, entries, true, &json, error);
-    g_auto(PfxAnswer) answer = { 0 };
-
-    if (!query)
-        return false;
-    if (rows < 1)
-        return pfx_fail(error, "--rows must be at least 1");
-    query->kind = PFX__QUERY__KIND__TOP;
-    if (!pfx_ask(PFX__ENVELOPE__BODY_QUERY, query, &answer, error))
-        return false;
-    if (json)
-        pfx_print_json(answer.json);
-    else
-        print_functions(json_object_get(answer.json, "functions"), rows);
     return true;
 }

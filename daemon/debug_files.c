@@ -1,12 +1,12 @@
 #include "daemon/debug_files.h"
 
+#include "common/paths.h"
+
 #include <fcntl.h>
 #include <linux/openat2.h>
 #include <sys/fsuid.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-
-#define DEBUG_ROOT "/usr/lib/debug"
 
 enum { BY_BUILD_ID, BESIDE, IN_SUBFOLDER, UNDER_DEBUG_ROOT, PLACES };
 
@@ -20,12 +20,11 @@ void pfx_debug_search_clear(PfxDebugSearch *search) {
 }
 
 static char *path_in(unsigned place, const char *folder, const Pfx__Inspection *inspection) {
-    const char *id = inspection->build_id, *link = inspection->debug_link;
+    const char *link = inspection->debug_link;
 
     if (place == BY_BUILD_ID)
-        return strlen(id) > 2 ? g_strdup_printf(DEBUG_ROOT "/.build-id/%.2s/%s.debug", id, id + 2)
-                              : NULL;
-    return *link ? g_build_filename(place == UNDER_DEBUG_ROOT ? DEBUG_ROOT : "/", folder,
+        return pfx_debug_file_by_build_id(inspection->build_id);
+    return *link ? g_build_filename(place == UNDER_DEBUG_ROOT ? PFX_DEBUG_ROOT : "/", folder,
                                     place == IN_SUBFOLDER ? ".debug" : "", link, NULL)
                  : NULL;
 }
@@ -52,11 +51,19 @@ static int open_as_owner(const PfxDebugSearch *search, const char *path) {
     return fd;
 }
 
+/* From our own root, so the path of a file in a chroot begins with the chroot's. */
+static char *path_of(int fd) {
+    g_autofree char *descriptor = g_strdup_printf("/proc/self/fd/%d", fd);
+    char *path = g_file_read_link(descriptor, NULL);
+
+    return path ? path : g_strdup("/");
+}
+
 PfxFile *pfx_debug_search_next(PfxDebugSearch *search, const PfxFile *binary,
                                const Pfx__Inspection *inspection) {
-    g_autofree char *descriptor = g_strdup_printf("/proc/self/fd/%d", binary->fd);
-    g_autofree char *binary_path = g_file_read_link(descriptor, NULL);
-    g_autofree char *folder = g_path_get_dirname(binary_path ? binary_path : "/");
+    g_autofree char *binary_path = path_of(binary->fd), *root = path_of(search->root);
+    g_autofree char *folder =
+        g_path_get_dirname(binary_path + (g_str_has_prefix(binary_path, root) ? strlen(root) : 0));
 
     while (search->tried < PLACES) {
         g_autofree char *path = path_in(search->tried++, folder, inspection);

@@ -100,12 +100,12 @@ static void on_inspected(Pfx__Result *owned, void *data) {
         entry->latest->lack = g_strdup(*result->error ? result->error : "the worker said nothing");
     }
     const Pfx__Inspection *latest = entry->latest;
-    if (!*latest->lack && entry->debug_file) {
+    if (!latest->needs_debug_file && entry->debug_file) {
         pfx_recorder_run(entry->daemon->recorder, store_debug_file, finish, entry);
         return;
     }
     g_clear_pointer(&entry->debug_file, pfx_file_unref);
-    if (*latest->lack && latest->has_records &&
+    if (latest->needs_debug_file &&
         (entry->debug_file = pfx_debug_search_next(&entry->search, entry->file, latest)))
         run_worker(entry);
     else

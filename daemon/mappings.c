@@ -85,8 +85,9 @@ static PfxFile *open_file(int proc_dir, uid_t owner, const Mapping *mapping, con
     /* map_files takes privilege. A path is the owner's to redirect, so it serves only our own user.
      */
     if (mapping->inode && (fd = open_if_mapped(proc_dir, by_address, mapping)) < 0 &&
-        (fd = open_if_mapped(proc_dir, "exe", mapping)) < 0 && owner == geteuid())
-        fd = open_if_mapped(proc_dir, by_path, mapping);
+        (fd = open_if_mapped(proc_dir, "exe", mapping)) < 0 && owner == geteuid() &&
+        (fd = open_if_mapped(proc_dir, by_path, mapping)) < 0)
+        fd = open_if_mapped(proc_dir, path, mapping); /* In a chroot, it is given from our root. */
     return pfx_file_new(fd, name, NULL);
 }
 
@@ -139,7 +140,22 @@ static bool lost_a_file(const GArray *before, const GArray *now) {
     return false;
 }
 
-void pfx_mappings_refresh(PfxMappings *mappings, int proc_dir, uid_t owner,
+/* The kernel remembers where it put the executable's text, whatever is mapped there now. */
+static void recognise_moved_text(int proc_dir, PfxAddressRange text, Mapping *mapping,
+                                 char **path) {
+    g_autofree char *link = g_strdup_printf("/proc/self/fd/%d/exe", proc_dir);
+    struct stat executable;
+
+    if (mapping->start >= text.end || mapping->start + mapping->size <= text.start ||
+        stat(link, &executable) < 0 || executable.st_ino == mapping->inode ||
+        !(*path = g_file_read_link(link, NULL)))
+        return;
+    mapping->device = executable.st_dev;
+    mapping->inode = executable.st_ino;
+    mapping->offset = PFX_MOVED_TEXT + mapping->start - text.start;
+}
+
+void pfx_mappings_refresh(PfxMappings *mappings, int proc_dir, uid_t owner, PfxAddressRange text,
                           const GPtrArray *generated) {
     int fd = openat(proc_dir, "maps", O_RDONLY | O_CLOEXEC);
     FILE *maps = fd >= 0 ? fdopen(fd, "r") : NULL;
@@ -151,10 +167,13 @@ void pfx_mappings_refresh(PfxMappings *mappings, int proc_dir, uid_t owner,
         return;
     while (getline(&line, &capacity, maps) > 0) {
         Mapping mapping = { 0 };
+        g_autofree char *executable = NULL;
         const char *path;
 
         if (!parse_executable_line(line, &mapping, &path))
             continue;
+        recognise_moved_text(proc_dir, text, &mapping, &executable);
+        path = executable ? executable : path;
         /* Code for perf's map files is a copy in shared anonymous memory. */
         bool is_ours =
             g_str_has_prefix(path, "/memfd:" PFX_CODE_MEMFD) || g_str_has_prefix(path, "/dev/zero");

@@ -11,13 +11,17 @@ typedef struct {
 
 typedef struct PfxMappings PfxMappings;
 
+typedef struct {
+    uint64_t start, end;
+} PfxAddressRange;
+
 PfxMappings *pfx_mappings_new(void);
 void pfx_mappings_free(PfxMappings *mappings);
 
 /* Reads the executable mappings from @proc_dir and opens their files. @generated lists the
  * generated code that relatives have mapped, and must outlive the mappings. A process that has
  * ended keeps what it had. */
-void pfx_mappings_refresh(PfxMappings *mappings, int proc_dir, uid_t owner,
+void pfx_mappings_refresh(PfxMappings *mappings, int proc_dir, uid_t owner, PfxAddressRange text,
                           const GPtrArray *generated);
 
 /* Falls back on the mappings before the last change, for samples from before an exec or dlclose. */

@@ -12,6 +12,8 @@
 enum {
     STAT_PARENT = 1,
     STAT_START = 19,
+    STAT_TEXT_START = 23,
+    STAT_TEXT_END = 24,
     STAT_EXIT_CODE = 49
 }; /* Fields after the command's name; see proc(5). */
 
@@ -28,11 +30,36 @@ static const char *status_field(const char *status, const char *label) {
     return at ? at + strlen(label) : "";
 }
 
+static bool is_alive(const PfxProcess *process) {
+    return poll(&(struct pollfd){ process->pidfd, POLLIN, 0 }, 1, 0) == 0;
+}
+
+/* Once the main thread has left, only the folders of the others show the process's memory. */
+static void follow_living_thread(PfxProcess *process) {
+    g_autofree char *tasks_path = g_strdup_printf("/proc/%d/task", process->pid);
+    g_autofree char *main_thread = g_strdup_printf("task/%d", process->pid);
+
+    if (faccessat(process->proc_dir, "exe", F_OK, 0) == 0)
+        return;
+    g_autoptr(GDir) tasks = g_dir_open(tasks_path, 0, NULL);
+    for (const char *name; tasks && (name = g_dir_read_name(tasks));) {
+        g_autofree char *path = g_strconcat("/proc/", name, NULL);
+        g_auto(PfxFd) dir = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+        if (faccessat(dir, "exe", F_OK, 0) == 0 && faccessat(dir, main_thread, F_OK, 0) == 0 &&
+            is_alive(process)) {
+            dup3(dir, process->proc_dir, O_CLOEXEC);
+            return;
+        }
+    }
+}
+
 /* The kernel gives root the files of a process that its user may not debug. Capabilities are the
  * one privilege that this misses. */
-bool pfx_process_is_owned(const PfxProcess *process) {
+bool pfx_process_is_owned(PfxProcess *process) {
     struct stat maps;
 
+    follow_living_thread(process);
     if (fstatat(process->proc_dir, "maps", &maps, 0) < 0)
         return false;
     if (process->owner == 0)
@@ -58,7 +85,7 @@ PfxProcess *pfx_process_open(pid_t pid, uid_t owner, GError **error) {
         return NULL;
     }
     /* Alive after the folder was opened, so the folder is this process's. */
-    if (poll(&(struct pollfd){ process->pidfd, POLLIN, 0 }, 1, 0) != 0) {
+    if (!is_alive(process)) {
         pfx_fail_errno(error, ESRCH, "cannot follow process %d", pid);
         return NULL;
     }
@@ -163,11 +190,29 @@ unsigned pfx_process_fewest_seccomp_filters(const PfxProcess *process) {
     return fewest;
 }
 
-static GStrv stat_fields(pid_t pid) {
-    g_autofree char *stat = read_proc(pid, "stat");
+static GStrv split_stat(char *owned) {
+    g_autofree char *stat = owned;
     const char *after_name = stat ? strrchr(stat, ')') : NULL;
 
     return g_strsplit(after_name ? after_name + 2 : "", " ", -1);
+}
+
+static GStrv stat_fields(pid_t pid) {
+    return split_stat(read_proc(pid, "stat"));
+}
+
+void pfx_process_read_mappings(PfxProcess *process, const GPtrArray *generated) {
+    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d/stat", process->proc_dir);
+    PfxAddressRange text = { 0 };
+    char *stat = NULL;
+
+    if (!pfx_process_is_owned(process) || !g_file_get_contents(path, &stat, NULL, NULL))
+        return;
+    g_auto(GStrv) fields = split_stat(stat);
+    if (g_strv_length(fields) > STAT_TEXT_END)
+        text = (PfxAddressRange){ g_ascii_strtoull(fields[STAT_TEXT_START], NULL, 10),
+                                  g_ascii_strtoull(fields[STAT_TEXT_END], NULL, 10) };
+    pfx_mappings_refresh(process->mappings, process->proc_dir, process->owner, text, generated);
 }
 
 /* /proc has the status until the parent reaps the process, and from Linux 6.15 the pidfd has it

@@ -37,7 +37,9 @@ void pfx_process_free(PfxProcess *process);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PfxProcess, pfx_process_free)
 
 /* Whether it is still there and its owner's: it may have run a set-user-ID program since. */
-bool pfx_process_is_owned(const PfxProcess *process);
+bool pfx_process_is_owned(PfxProcess *process);
+
+void pfx_process_read_mappings(PfxProcess *process, const GPtrArray *generated);
 
 /* Append pid_t values. */
 void pfx_process_list_threads(const PfxProcess *process, GArray *threads);

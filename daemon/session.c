@@ -8,9 +8,7 @@ enum { MAX_ANCESTORS = 64 };
 
 void pfx_refresh_process(PfxProcess *process) {
     process->refreshed_in_drain = process->session->drains;
-    if (pfx_process_is_owned(process))
-        pfx_mappings_refresh(process->mappings, process->proc_dir, process->owner,
-                             process->session->generated);
+    pfx_process_read_mappings(process, process->session->generated);
 }
 
 static void on_process_exit(uv_poll_t *watch, int status, int events);
@@ -72,7 +70,7 @@ static PfxSession *session_new(PfxDaemon *daemon, PfxProcess *first, bool from_e
     session->generated = g_ptr_array_new();
     session->nowhere = pfx_file_placeholder("[unmapped]");
     session->timer = pfx_timer_new(session);
-    pfx_mappings_refresh(first->mappings, first->proc_dir, first->owner, session->generated);
+    pfx_process_read_mappings(first, session->generated);
     session->program = pfx_process_file_name(first);
     uv_timer_start(session->timer, on_timer, PFX_DRAIN_INTERVAL_MS, PFX_DRAIN_INTERVAL_MS);
     g_ptr_array_add(daemon->sessions, session);

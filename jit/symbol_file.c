@@ -1,6 +1,6 @@
 #include "jit/symbol_file.h"
 
-#include "binary/binary.h"
+#include "binary/names.h"
 
 #include <inttypes.h>
 

@@ -1,4 +1,5 @@
 /* The jobs that generate code. The first Evidence of a compile is the binary to recompile. */
+#include "binary/names.h"
 #include "jit/compile.h"
 #include "jit/rescue.h"
 #include "worker/jobs.h"

@@ -1,4 +1,5 @@
 /* profix-worker: reads one Job from its standard input, a socket, and answers with one Result. */
+#include "binary/binary.h"
 #include "jit/link.h"
 #include "worker/jobs.h"
 #include "worker/sandbox.h"
@@ -28,9 +29,31 @@ static bool has_its_files(const Pfx__Job *job, const PfxFds *files) {
     return files->count >= job->n_evidence + (job->task_case == PFX__JOB__TASK_INSPECT);
 }
 
+static void place_moved_text(Pfx__Evidence *evidence, int file) {
+    size_t count = evidence->n_offsets;
+    g_autoptr(PfxBinary) binary = count > 0 && evidence->offsets[count - 1] >= PFX_MOVED_TEXT
+                                      ? pfx_binary_open(file, NULL)
+                                      : NULL;
+
+    if (!binary)
+        return;
+    g_autofree uint64_t(*samples)[2] = g_malloc_n(count, sizeof *samples);
+    for (size_t i = 0; i < count; i++) {
+        samples[i][0] = pfx_file_offset(evidence->offsets[i], pfx_binary_text_offset(binary));
+        samples[i][1] = evidence->cpu_ns[i];
+    }
+    qsort(samples, count, sizeof *samples, pfx_compare_u64);
+    for (size_t i = 0; i < count; i++) {
+        evidence->offsets[i] = samples[i][0];
+        evidence->cpu_ns[i] = samples[i][1];
+    }
+}
+
 static bool run(const Pfx__Job *job, const PfxFds *files, Pfx__Result *result, GError **error) {
     if (!has_its_files(job, files))
         return pfx_fail(error, "the worker's job came without its files");
+    for (size_t i = 0; i < job->n_evidence; i++)
+        place_moved_text(job->evidence[i], files->fds[i]);
     switch (job->task_case) {
     case PFX__JOB__TASK_INSPECT:
         return pfx_job_inspect(files->fds[0], files->count > 1 ? files->fds[1] : -1, result, error);

@@ -19,7 +19,7 @@ static const ino_t FIRST_PID_NAMESPACE = 0xEFFFFFFC; /* PROC_PID_INIT_INO */
 typedef struct {
     PfxSampler base;
     struct bpf_object *object;
-    int stacks, state;
+    int stacks, losses;
     GArray *events;
     uint64_t lost_so_far;
 } BpfSampler;
@@ -27,8 +27,7 @@ typedef struct {
 static uint64_t drain(PfxSampler *base, PfxSampleHandler *handle, void *data) {
     BpfSampler *sampler = (BpfSampler *)base;
     g_autofree PfxBpfStack *stacks = g_new(PfxBpfStack, STACKS_PER_READ);
-    uint64_t counts[STACKS_PER_READ], position = 0;
-    PfxBpfState state;
+    uint64_t counts[STACKS_PER_READ], position = 0, total_lost;
 
     for (int result = 0, reads = 0; result == 0; reads++) {
         uint32_t found = STACKS_PER_READ;
@@ -41,10 +40,10 @@ static uint64_t drain(PfxSampler *base, PfxSampleHandler *handle, void *data) {
                                      stacks[i].depth, counts[i] },
                        data);
     }
-    if (bpf_map_lookup_elem(sampler->state, &(uint32_t){ 0 }, &state) < 0)
+    if (bpf_map_lookup_elem(sampler->losses, &(uint32_t){ 0 }, &total_lost) < 0)
         return 0;
-    uint64_t lost = state.lost - sampler->lost_so_far;
-    sampler->lost_so_far = state.lost;
+    uint64_t lost = total_lost - sampler->lost_so_far;
+    sampler->lost_so_far = total_lost;
     return lost;
 }
 
@@ -71,12 +70,7 @@ static bool load(BpfSampler *sampler) {
     uint32_t capacity =
         MIN(2 * PFX_NS_PER_MS * PFX_DRAIN_INTERVAL_MS / sampler->base.period_ns, MOST_IN_A_WINDOW) *
         sysconf(_SC_NPROCESSORS_ONLN);
-    PfxBpfState state = { 0 };
-    struct stat pid_namespace;
 
-    if (stat("/proc/self/ns/pid", &pid_namespace) == 0 &&
-        pid_namespace.st_ino != FIRST_PID_NAMESPACE)
-        state = (PfxBpfState){ pid_namespace.st_dev, pid_namespace.st_ino, 0 };
     libbpf_set_print(NULL);
     if (!(sampler->object =
               bpf_object__open_mem(bpf_program, bpf_program_end - bpf_program, NULL)) ||
@@ -85,8 +79,8 @@ static bool load(BpfSampler *sampler) {
         bpf_object__load(sampler->object) < 0)
         return false;
     sampler->stacks = bpf_object__find_map_fd_by_name(sampler->object, "stacks");
-    sampler->state = bpf_object__find_map_fd_by_name(sampler->object, "state");
-    return bpf_map_update_elem(sampler->state, &(uint32_t){ 0 }, &state, BPF_ANY) == 0;
+    sampler->losses = bpf_object__find_map_fd_by_name(sampler->object, "losses");
+    return true;
 }
 
 static bool attach(BpfSampler *sampler, const struct perf_event_attr *event, pid_t thread) {
@@ -99,12 +93,20 @@ static bool attach(BpfSampler *sampler, const struct perf_event_attr *event, pid
     return ioctl(fd, PERF_EVENT_IOC_SET_BPF, program) == 0;
 }
 
+/* eBPF has no helper that gives a nested namespace's process the pid that it has in ours. */
+static bool sees_our_pids(void) {
+    struct stat pid_namespace;
+
+    return stat("/proc/self/ns/pid", &pid_namespace) < 0 ||
+           pid_namespace.st_ino == FIRST_PID_NAMESPACE;
+}
+
 PfxSampler *pfx_bpf_sampler_open(const struct perf_event_attr *event, const GArray *threads) {
     BpfSampler *sampler = g_new(BpfSampler, 1);
 
     *sampler = (BpfSampler){ { "ebpf", event->sample_period, drain, enable, free_sampler },
                              .events = g_array_new(FALSE, FALSE, sizeof(int)) };
-    bool ok = load(sampler);
+    bool ok = sees_our_pids() && load(sampler);
     for (guint i = 0; ok && i < threads->len; i++)
         ok = attach(sampler, event, g_array_index(threads, pid_t, i));
     if (ok)

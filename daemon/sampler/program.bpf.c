@@ -18,35 +18,25 @@ struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
     __uint(max_entries, 1);
     __type(key, __u32);
-    __type(value, PfxBpfState);
-} state SEC(".maps");
-
-static __always_inline __u32 current_pid(const PfxBpfState *shared) {
-    struct bpf_pidns_info ids = { 0 };
-
-    if (!shared->namespace_inode)
-        return bpf_get_current_pid_tgid() >> 32;
-    bpf_get_ns_current_pid_tgid(shared->namespace_device, shared->namespace_inode, &ids,
-                                sizeof ids);
-    return ids.tgid;
-}
+    __type(value, __u64);
+} losses SEC(".maps");
 
 SEC("perf_event")
 int count_stack(void *event) {
     __u32 first = 0;
     __u64 none = 0, *count = 0;
-    PfxBpfState *shared = bpf_map_lookup_elem(&state, &first);
+    __u64 *lost = bpf_map_lookup_elem(&losses, &first);
     PfxBpfStack stack;
 
-    if (!shared)
+    if (!lost)
         return 0;
     long size = bpf_get_stack(event, stack.addresses, sizeof stack.addresses, BPF_F_USER_STACK);
-    stack.pid = current_pid(shared);
+    stack.pid = bpf_get_current_pid_tgid() >> 32;
     stack.depth = (__u64)size / sizeof(__u64);
     if (size > 0 && !(count = bpf_map_lookup_elem(&stacks, &stack))) {
         bpf_map_update_elem(&stacks, &stack, &none, BPF_NOEXIST);
         count = bpf_map_lookup_elem(&stacks, &stack);
     }
-    __sync_fetch_and_add(count ? count : &shared->lost, 1);
+    __sync_fetch_and_add(count ? count : lost, 1);
     return 0;
 }

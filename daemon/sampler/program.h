@@ -10,8 +10,3 @@ typedef struct {
     __u32 depth;
     __u64 addresses[PFX_SAMPLED_FRAMES];
 } PfxBpfStack;
-
-typedef struct {
-    __u64 namespace_device, namespace_inode; /* The daemon's pid namespace; 0 for the first. */
-    __u64 lost;
-} PfxBpfState;

@@ -231,6 +231,7 @@ static PfxPool *pool_new(const PfxMember *first, const Pfx__Inspection *inspecti
         .codes = g_ptr_array_new_with_free_func(pfx_code_unref),
         .interposed = g_array_new(FALSE, FALSE, sizeof(uint64_t)),
         .hotspots = pfx_hotspots_new(inspection->symbols, inspection->n_symbols),
+        .text_offset = inspection->text_offset,
         .burst_timer = pfx_timer_new(pool),
         .running = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL),
     };

@@ -39,6 +39,7 @@ struct PfxPool {
     GPtrArray *codes; /* The latest few, by which inherited images are known. */
     GArray *interposed;
     PfxHotspots *hotspots;
+    uint64_t text_offset;
     uint64_t own_ns;                     /* Sampled in this binary and in code made from it. */
     double recent_own_ns, recent_cpu_ns; /* Fading; the second is of the whole processes. */
 

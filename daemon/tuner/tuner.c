@@ -70,7 +70,9 @@ void pfx_tuner_sample(PfxAgent *agent, const PfxStackFrame *frame, uint64_t cpu_
     pool->recent_own_ns += (double)cpu_ns;
     /* Otherwise the original runs only because we make it. */
     if (!pool->kept.code || (member->kept && pool->contestant != member))
-        pfx_hotspots_add(pool->hotspots, origin ? UINT64_MAX : frame->offset, cpu_ns);
+        pfx_hotspots_add(pool->hotspots,
+                         origin ? UINT64_MAX : pfx_file_offset(frame->offset, pool->text_offset),
+                         cpu_ns);
     for (guint i = 0; origin && i < member->images->len; i++) {
         PfxLoadedImage *image = member->images->pdata[i];
 
