@@ -253,6 +253,12 @@ uint64_t pfx_binary_address(const PfxBinary *binary, uint64_t offset) {
     return section ? section->address + (offset - section->offset) : UINT64_MAX;
 }
 
+uint64_t pfx_binary_offset(const PfxBinary *binary, uint64_t address) {
+    const CodeSection *section = code_at_address(binary, address);
+
+    return section ? section->offset + (address - section->address) : UINT64_MAX;
+}
+
 uint64_t pfx_binary_text_offset(const PfxBinary *binary) {
     GElf_Phdr segment;
 

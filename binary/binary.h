@@ -38,8 +38,9 @@ GHashTable *pfx_binary_exports(const PfxBinary *binary);
 const void *pfx_binary_section(PfxBinary *binary, const char *name, size_t *size,
                                uint64_t *address);
 
-/* The link address of code at a file offset, or UINT64_MAX. */
+/* Between the file offset of code and its link address. UINT64_MAX where there is no code. */
 uint64_t pfx_binary_address(const PfxBinary *binary, uint64_t offset);
+uint64_t pfx_binary_offset(const PfxBinary *binary, uint64_t address);
 
 uint64_t pfx_binary_text_offset(const PfxBinary *binary); /* Of its first executable segment. */
 

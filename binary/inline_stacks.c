@@ -1,5 +1,7 @@
 #include "binary/inline_stacks.h"
 
+#include "binary/names.h"
+
 #include <dwarf.h>
 
 enum { MAX_FUNCTION_BYTES = 64 << 20, MAX_NESTING = 512 };
@@ -11,6 +13,7 @@ typedef struct {
 } Scope;
 
 typedef struct {
+    const PfxBinary *binary;
     const uint64_t *addresses;
     size_t address_count;
     PfxCodeVisitor *visit;
@@ -21,6 +24,7 @@ typedef struct {
     uint32_t *scope_of;  /* For each of its bytes. */
     GArray *scopes;
     GArray *frames;
+    GHashTable *walked; /* The starts of the pieces so far. */
 } Walk;
 
 typedef void DieVisitor(Dwarf_Die *die, void *data);
@@ -60,13 +64,20 @@ static void each_die(Dwarf_Die *parent, int tag, DieVisitor *visit, void *data, 
     } while (dwarf_siblingof(&die, &die) == 0);
 }
 
-static void each_die_in_binary(PfxBinary *binary, Dwarf_Die *unit, int tag, DieVisitor *visit,
-                               void *data) {
+static bool next_unit(PfxBinary *binary, Dwarf_CU **at, Dwarf_Die *unit) {
     Dwarf *dwarf = pfx_binary_dwarf(binary);
 
-    for (Dwarf_CU *at = NULL;
-         dwarf && dwarf_get_units(dwarf, at, &at, NULL, NULL, unit, NULL) == 0;)
-        each_die(unit, tag, visit, data, 0);
+    return dwarf && dwarf_get_units(dwarf, *at, at, NULL, NULL, unit, NULL) == 0;
+}
+
+/* With split DWARF, only the line table names the file that was compiled. */
+static const char *name_of_unit(Dwarf_Die *unit) {
+    const char *path = dwarf_diename(unit);
+    Dwarf_Files *files;
+
+    if (!path && dwarf_getsrcfiles(unit, &files, NULL) == 0)
+        path = dwarf_filesrc(files, 0, NULL, NULL);
+    return path ? basename(path) : "";
 }
 
 static PfxFrame frame_of(Dwarf_Die *die) {
@@ -74,9 +85,10 @@ static PfxFrame frame_of(Dwarf_Die *die) {
     Dwarf_Die origin = *die, unit;
 
     dwarf_formref_die(dwarf_attr(die, DW_AT_abstract_origin, &attribute), &origin);
-    const char *unit_name = dwarf_diename(dwarf_diecu(&origin, &unit, NULL, NULL));
-    return (PfxFrame){ function_name(die), unit_name ? unit_name : "", number(die, DW_AT_call_line),
-                       number(die, DW_AT_call_column), number(die, AT_DISCRIMINATOR) };
+    return (PfxFrame){ function_name(die),
+                       dwarf_diecu(&origin, &unit, NULL, NULL) ? name_of_unit(&unit) : "",
+                       number(die, DW_AT_call_line), number(die, DW_AT_call_column),
+                       number(die, AT_DISCRIMINATOR) };
 }
 
 /* Parents come before their children, so a byte's scope so far is the new scope's parent. */
@@ -154,36 +166,74 @@ static void visit_rows(Walk *walk) {
     }
 }
 
+static size_t first_address_from(const Walk *walk, uint64_t start) {
+    return pfx_count_below(walk->addresses, walk->address_count, sizeof(uint64_t), start);
+}
+
+/* @die is NULL for a function into which nothing was inlined. */
+static void walk_piece(Walk *walk, Dwarf_Die *die, PfxFrame frame) {
+    if (walk->end - walk->start > MAX_FUNCTION_BYTES)
+        return;
+    g_autofree uint32_t *scope_of = g_new0(uint32_t, walk->end - walk->start);
+
+    g_hash_table_add(walk->walked, GSIZE_TO_POINTER(walk->start));
+    walk->scope_of = scope_of;
+    g_array_set_size(walk->scopes, 0);
+    g_array_append_vals(walk->scopes, &(Scope){ 0, frame }, 1);
+    if (die)
+        each_die(die, DW_TAG_inlined_subroutine, add_scope, walk, 0);
+    visit_rows(walk);
+}
+
 static void walk_function(Dwarf_Die *die, void *data) {
     Walk *walk = data;
     Dwarf_Addr base;
 
     for (ptrdiff_t at = 0; (at = dwarf_ranges(die, at, &base, &walk->start, &walk->end)) > 0;) {
-        size_t next =
-            pfx_count_below(walk->addresses, walk->address_count, sizeof(uint64_t), walk->start);
+        size_t next = first_address_from(walk, walk->start);
 
         /* Linkers give the functions that they drop address 0. */
-        if (walk->start == 0 || next == walk->address_count || walk->addresses[next] >= walk->end ||
-            walk->end - walk->start > MAX_FUNCTION_BYTES)
-            continue;
-        g_autofree uint32_t *scope_of = g_new0(uint32_t, walk->end - walk->start);
-        Scope outermost = { 0, frame_of(die) };
-
-        walk->scope_of = scope_of;
-        g_array_set_size(walk->scopes, 0);
-        g_array_append_val(walk->scopes, outermost);
-        each_die(die, DW_TAG_inlined_subroutine, add_scope, walk, 0);
-        visit_rows(walk);
+        if (walk->start != 0 && next < walk->address_count && walk->addresses[next] < walk->end)
+            walk_piece(walk, die, frame_of(die));
     }
+}
+
+/* The binary's part of split DWARF describes only the functions that have inlined others. */
+static void walk_undescribed(Walk *walk) {
+    Dwarf_Addr base, start, end;
+
+    for (ptrdiff_t at = 0; (at = dwarf_ranges(&walk->unit, at, &base, &start, &end)) > 0;)
+        for (size_t i = first_address_from(walk, start);
+             start != 0 && i < walk->address_count && walk->addresses[i] < end; i++) {
+            const PfxElfSymbol *symbol = pfx_binary_function_at(
+                walk->binary, pfx_binary_offset(walk->binary, walk->addresses[i]));
+
+            if (!symbol)
+                continue;
+            walk->start = pfx_binary_address(walk->binary, symbol->offset);
+            walk->end = walk->start + symbol->size;
+            if (g_hash_table_contains(walk->walked, GSIZE_TO_POINTER(walk->start)))
+                continue;
+            g_autofree char *stem = g_strndup(symbol->name, pfx_stem_length(symbol->name));
+            walk_piece(
+                walk, NULL,
+                (PfxFrame){ .function = g_intern_string(stem), .unit = name_of_unit(&walk->unit) });
+        }
 }
 
 void pfx_walk_code(PfxBinary *binary, const uint64_t *addresses, size_t count,
                    PfxCodeVisitor *visit, void *data) {
     g_autoptr(GArray) scopes = g_array_new(FALSE, FALSE, sizeof(Scope));
     g_autoptr(GArray) frames = g_array_new(FALSE, FALSE, sizeof(PfxFrame));
-    Walk walk = { addresses, count, visit, data, .scopes = scopes, .frames = frames };
+    g_autoptr(GHashTable) walked = g_hash_table_new(NULL, NULL);
+    Walk walk = { binary,           addresses,        count,           visit, data,
+                  .scopes = scopes, .frames = frames, .walked = walked };
 
-    each_die_in_binary(binary, &walk.unit, DW_TAG_subprogram, walk_function, &walk);
+    for (Dwarf_CU *at = NULL; next_unit(binary, &at, &walk.unit);) {
+        each_die(&walk.unit, DW_TAG_subprogram, walk_function, &walk, 0);
+        if (!dwarf_diename(&walk.unit))
+            walk_undescribed(&walk);
+    }
 }
 
 static void add_name(Dwarf_Die *die, void *names) {
@@ -192,7 +242,19 @@ static void add_name(Dwarf_Die *die, void *names) {
 
 GHashTable *pfx_inlined_functions(PfxBinary *binary) {
     GHashTable *names = g_hash_table_new(g_str_hash, g_str_equal);
+    Dwarf_Die unit;
 
-    each_die_in_binary(binary, &(Dwarf_Die){ 0 }, DW_TAG_inlined_subroutine, add_name, names);
+    for (Dwarf_CU *at = NULL; next_unit(binary, &at, &unit);)
+        each_die(&unit, DW_TAG_inlined_subroutine, add_name, names, 0);
     return names;
+}
+
+/* libdw takes such a unit in the binary for the other half, and finds no lines for it. */
+bool pfx_has_split_dwarf_4(PfxBinary *binary) {
+    Dwarf_Die unit;
+    uint8_t type = 0;
+
+    for (Dwarf_CU *at = NULL; type != DW_UT_split_compile && next_unit(binary, &at, &unit);)
+        dwarf_cu_info(at, NULL, &type, NULL, NULL, NULL, NULL, NULL);
+    return type == DW_UT_split_compile;
 }

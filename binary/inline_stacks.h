@@ -5,7 +5,7 @@
 
 typedef struct {
     const char *function; /* Linkage name. */
-    const char *unit;     /* The source file that was compiled. */
+    const char *unit;     /* The source file that was compiled, without its folder. */
     unsigned line, column, discriminator;
 } PfxFrame;
 
@@ -25,3 +25,5 @@ void pfx_walk_code(PfxBinary *binary, const uint64_t *addresses, size_t count,
 
 /* The set of linkage names of functions that were inlined anywhere. It points into @binary. */
 GHashTable *pfx_inlined_functions(PfxBinary *binary);
+
+bool pfx_has_split_dwarf_4(PfxBinary *binary);

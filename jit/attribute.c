@@ -59,7 +59,11 @@ static const char *unit_name(LLVMModuleRef module, unsigned *length) {
     if (LLVMGetNamedMetadataNumOperands(module, "llvm.dbg.cu") != 1)
         return "";
     LLVMGetNamedMetadataOperands(module, "llvm.dbg.cu", &unit);
-    return LLVMDIFileGetFilename(LLVMDIScopeGetFile(LLVMValueAsMetadata(unit)), length);
+    const char *path = LLVMDIFileGetFilename(LLVMDIScopeGetFile(LLVMValueAsMetadata(unit)), length);
+    const char *slash = memrchr(path, '/', *length), *name = slash ? slash + 1 : path;
+
+    *length -= name - path;
+    return name;
 }
 
 static void add_place(PfxCatalog *catalog, uint64_t location, PfxFunction *function,

@@ -1,5 +1,7 @@
 #include "jit/records.h"
 
+#include "binary/inline_stacks.h"
+
 static bool has_section(PfxBinary *binary, const char *name) {
     return pfx_binary_section(binary, name, &(size_t){ 0 }, &(uint64_t){ 0 });
 }
@@ -16,6 +18,8 @@ bool pfx_check_profilable(PfxBinary *binary, GError **error) {
     if (!pfx_binary_dwarf(binary))
         return pfx_fail(error, "it has no line tables; do not build it with -g0, and if you strip "
                                "it, install its debug file");
+    if (pfx_has_split_dwarf_4(binary))
+        return pfx_fail(error, "its DWARF is split and of version 4; build it with -gdwarf-5");
     return has_section(binary, PFX_RECORD_SECTION) ||
            pfx_fail(error, "its IR was stripped; keep section " PFX_RECORD_SECTION
                            " in it or in its debug file");

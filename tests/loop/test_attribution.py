@@ -1,5 +1,6 @@
 """Samples go to the right function of the right binary. Every program here has known shares."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from conftest import NOBODY, PATIENCE, PROGRAMS, needs_root, wait_for
+from swapping import compile_object
 
 HOST, WORK = "attribution/host.c", "attribution/work.c"
 SHARED = ["-fPIC", "-shared"]
@@ -195,6 +197,28 @@ def test_names_are_for_people(profix, symbols, expected):
     flags = [f'-DTHREE_QUARTERS="{symbols[0]}"', f'-DONE_QUARTER="{symbols[1]}"']
     finish(profix.run("--", build(profix, HOST, WORK, flags=flags), "plain", CPU_MS))
     assert shares(profix) == expected
+
+
+@pytest.mark.parametrize(
+    ("host_flags", "work_flags"),
+    [
+        ("-gdwarf-4", "-gdwarf-5 -gz"),
+        ("-gdwarf-5 -gz", "-gdwarf-4"),
+        ("-g", "-g -gsplit-dwarf -DLINKAGE=static"),
+        ],
+)
+def test_samples_find_their_blocks_in_any_dwarf(profix, host_flags, work_flags):
+    host = compile_object(profix, HOST, "-D_GNU_SOURCE", *host_flags.split())
+    program = profix.build(host, compile_object(profix, WORK, *work_flags.split()), flags=["-gz"])
+    for split_part in profix.folder.glob("*.dwo"):
+        split_part.unlink()
+    finish(profix.run("--no-jit", "--no-bursts", "--", program, "plain", CPU_MS))
+
+    features = profix.folder / "features"
+    profix.query("export", "app", "--format", "features", "-o", features)
+    functions = map(json.loads, features.read_text().splitlines())
+    found = {it["name"].split(";")[-1]: it["time_ns"] / 1e6 / int(CPU_MS) for it in functions}
+    assert {name: found[name] for name in QUARTERS} == pytest.approx(QUARTERS, abs=0.1)
 
 
 def test_a_stripped_binary_is_told_what_is_missing_until_it_has_a_debug_file(profix):

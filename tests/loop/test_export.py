@@ -105,6 +105,7 @@ def test_samples_alone_are_repaired_and_the_model_matches_pytorch(profix):
     [
         ({"plugin": False}, "none of its sampled code holds IR"),
         ({"flags": ["-s"]}, "no line tables"),
+        ({"flags": ["-gdwarf-4", "-gsplit-dwarf"]}, "build it with -gdwarf-5"),
     ],
 )
 def test_an_unusable_binary_is_explained_and_nothing_is_written(profix, build, cause):

@@ -32,8 +32,9 @@ void three_quarters(void) {
 void one_quarter(void) {
     uint64_t hash = state;
 
-    for (int i = 0; i < 30000; i++)
-        hash = step(hash);
+    for (int i = 0; i < 30000;
+         i++) /* Nothing is inlined here, so split DWARF says nothing of it. */
+        hash = (hash ^ hash >> 9) * 0x100000001b3 + 7;
     state = hash;
 }
 
