@@ -8,13 +8,15 @@ static const PfxVerb verbs[] = {
       "Print the flags that make a program cooperate" },
     { "run", pfx_verb_run, "-- COMMAND...", 1, UINT_MAX,
       "Run a command, profiled and optimised as it goes" },
-    { "attach", pfx_verb_attach, "PID", 1, 1, "Sample a running process" },
+    { "attach", pfx_verb_attach, "PID|--unit UNIT", 0, 1,
+      "Sample a running process, or a systemd unit" },
     { "detach", pfx_verb_detach, "PID|NAME", 1, 1, "Stop profiling a process or a program" },
     { "status", pfx_verb_status, "[NAME]", 0, 1,
       "Show what is known of a program, or list them all" },
     { "top", pfx_verb_top, "NAME", 1, 1, "List functions by their own CPU time" },
     { "export", pfx_verb_export, "NAME -o FILE", 1, 1, "Write a profile for clang -fprofile-use" },
     { "jit", pfx_verb_jit, "on|off|revert NAME", 1, 2, "Allow, forbid or take back new code" },
+    { "doctor", pfx_verb_doctor, "", 0, 0, "Say what works here, and how to enable the rest" },
 };
 
 static void print_usage(FILE *out) {

@@ -102,20 +102,32 @@ static bool parse_pid(const char *text, int32_t *pid) {
 
 bool pfx_verb_attach(const PfxVerb *verb, char **arguments, GError **error) {
     Pfx__Attach attach = PFX__ATTACH__INIT;
-    g_autofree char *name = NULL;
-    const GOptionEntry entries[] = { NAME_OPTION(&name), { 0 } };
+    g_autofree char *name = NULL, *unit = NULL;
+    const GOptionEntry entries[] = {
+        NAME_OPTION(&name),
+        { "unit", 0, 0, G_OPTION_ARG_FILENAME, &unit, "Follow UNIT across its restarts", "UNIT" },
+        { 0 },
+    };
     g_auto(GStrv) operands = pfx_parse_options(verb, arguments, entries, error);
     g_auto(PfxAnswer) answer = { 0 };
 
-    if (!operands || !set_name(&attach, name, error))
+    if (!operands)
         return false;
-    if (!parse_pid(g_strstrip(operands[0]), &attach.pid))
+    if (!operands[0] == !(unit && *g_strstrip(unit)))
+        return pfx_fail(error, "give either a process id or --unit UNIT");
+    if (operands[0] && !parse_pid(g_strstrip(operands[0]), &attach.pid))
         return pfx_fail(error, "'%s' is not a process id", operands[0]);
-    if (!pfx_ask(PFX__ENVELOPE__BODY_ATTACH, &attach, &answer, error))
+    if (!operands[0])
+        attach.name = attach.unit = unit;
+    if (!set_name(&attach, name, error) ||
+        !pfx_ask(PFX__ENVELOPE__BODY_ATTACH, &attach, &answer, error))
         return false;
     g_autofree char *program =
         pfx_printable(json_string_value(json_object_get(answer.json, "name")));
-    printf("Profiling process %d as %s until it ends or is detached.\n", attach.pid, program);
+    if (operands[0])
+        printf("Profiling process %d as %s until it ends or is detached.\n", attach.pid, program);
+    else
+        printf("Profiling the unit as %s, across restarts, until it is detached.\n", program);
     return true;
 }
 

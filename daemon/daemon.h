@@ -13,9 +13,10 @@ typedef struct {
     PfxRecorder *recorder;
     PfxWorkers *workers;
     PfxInspector *inspector;
-    GPtrArray *sessions, *pools;
+    GPtrArray *sessions, *pools, *units;
     GHashTable *processes; /* By pid. */
     size_t connections;
+    uv_timer_t *grace; /* Runs while a process that no event told us of may still register. */
 } PfxDaemon;
 
 /* A uv_close() callback for a handle that was allocated on its own. */

@@ -26,6 +26,7 @@ static bool is_idle(void) {
     if (state.sessions->len == 0)
         pfx_recorder_flush(state.recorder);
     return had_client && state.connections == 0 && state.sessions->len == 0 &&
+           state.units->len == 0 && !uv_is_active((uv_handle_t *)state.grace) &&
            pfx_inspector_is_idle(state.inspector) && pfx_recorder_is_idle(state.recorder);
 }
 
@@ -77,6 +78,8 @@ static bool serve(bool is_private, GError **error) {
                          .inspector = pfx_inspector_new(),
                          .sessions = g_ptr_array_new(),
                          .pools = g_ptr_array_new(),
+                         .units = g_ptr_array_new(),
+                         .grace = pfx_timer_new(NULL),
                          .processes = g_hash_table_new(g_int_hash, g_int_equal) };
     if (state.recorder) {
         pfx_server_start(&state, listener);

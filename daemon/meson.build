@@ -12,7 +12,7 @@ daemon = declare_dependency(
   link_with: static_library('daemon',
     'connection.c', 'debug_files.c', 'family.c', 'inspector.c', 'intake.c', 'log.c', 'mappings.c',
     'pacing.c', 'process.c', 'queries.c', 'recorder.c', 'server.c', 'session.c', 'steering.c',
-    'workers.c',
+    'units.c', 'workers.c',
     'sampler/bpf.c', 'sampler/changes.c', 'sampler/ring.c', 'sampler/sampler.c',
     'tuner/agent.c', 'tuner/builds.c', 'tuner/bursts.c', 'tuner/cache.c', 'tuner/code.c',
     'tuner/contest.c', 'tuner/counters.c', 'tuner/forced.c', 'tuner/hotspots.c', 'tuner/loader.c',

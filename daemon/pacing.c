@@ -66,14 +66,19 @@ static bool reopen_events(PfxSession *session, GError **error) {
     return true;
 }
 
-bool pfx_pace_start(PfxSession *session, PfxProcess *first, bool from_exec, PfxRelatives *found,
+bool pfx_pace_start(PfxSession *session, PfxProcess *first, unsigned flags, PfxRelatives *found,
                     GError **error) {
     g_autoptr(GPtrArray) alone = g_ptr_array_new();
+    g_autoptr(GError) failure = NULL;
 
     g_ptr_array_add(alone, first);
     session->pace = (PfxPace){ PFX_STARTING_PERIOD_NS, .speed_up = 1, .looked_ns = uv_hrtime() };
-    if (!open_events(session, alone, from_exec, found, error))
+    session->sampler_name = "bursts";
+    session->is_blind = !open_events(session, alone, flags & PFX_FROM_EXEC, found, &failure);
+    if (failure && !(flags & PFX_MAY_TAKE_CODE && pfx_sampling_is_forbidden(failure))) {
+        g_propagate_error(error, g_steal_pointer(&failure));
         return false;
+    }
     session->pace.timer = pfx_timer_new(session);
     return true;
 }

@@ -16,7 +16,7 @@ typedef struct {
 
 /* Opens the first sampler of a session that is to hold @first, and says in @found whom it covers.
  */
-bool pfx_pace_start(PfxSession *session, PfxProcess *first, bool from_exec, PfxRelatives *found,
+bool pfx_pace_start(PfxSession *session, PfxProcess *first, unsigned flags, PfxRelatives *found,
                     GError **error);
 void pfx_pace_update(PfxSession *session);
 void pfx_pace_stop(PfxSession *session);

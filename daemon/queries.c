@@ -5,6 +5,8 @@
 #include "daemon/tuner/tuner.h"
 #include "daemon/workers.h"
 
+#include <unistd.h>
+
 typedef struct {
     PfxConnection *connection;
     Pfx__Job *job; /* Holds the query. */
@@ -108,10 +110,27 @@ static void on_evidence(void *data, const GError *failure) {
                         &request->files, on_result, request);
 }
 
+static void try_sampler(PfxConnection *connection) {
+    g_autoptr(GArray) threads = g_array_new(FALSE, FALSE, sizeof(pid_t));
+    g_autoptr(GError) error = NULL;
+
+    g_array_append_vals(threads, &(pid_t){ getpid() }, 1);
+    PfxSampler *sampler = pfx_sampler_open(threads, PFX_STEADY_PERIOD_NS, true, &error);
+    g_autoptr(json_t) answer = json_pack("{s:s}", sampler ? "sampler" : "obstacle",
+                                         sampler ? sampler->name : error->message);
+    if (sampler)
+        sampler->free(sampler);
+    pfx_connection_reply_json(connection, answer);
+}
+
 void pfx_answer_query(PfxConnection *connection, const Pfx__Query *query) {
     PfxDaemon *daemon = connection->daemon;
     uid_t caller = connection->peer.uid, owner = query->has_owner ? query->owner : caller;
 
+    if (query->kind == PFX__QUERY__KIND__SAMPLER) {
+        try_sampler(connection);
+        return;
+    }
     if (caller != 0 && owner != caller) {
         pfx_connection_reply_error(connection, "only root may ask about another user's programs");
         return;

@@ -6,6 +6,7 @@
 #include "daemon/recorder.h"
 #include "daemon/steering.h"
 #include "daemon/tuner/tuner.h"
+#include "daemon/units.h"
 #include "proto/socket.h"
 
 #include <errno.h>
@@ -20,11 +21,12 @@ static bool check_name(const char *name, GError **error) {
 
 static bool on_hello(PfxConnection *connection, const Pfx__Hello *hello, GError **error) {
     const struct ucred *peer = &connection->peer;
+    bool takes_code = hello->accepts_counting || hello->accepts_optimised;
     PfxProcess *process;
 
     if (!check_name(hello->name, error) ||
-        !(process =
-              pfx_follow_process(connection->daemon, peer->pid, peer->uid, false, false, error)))
+        !(process = pfx_follow_process(connection->daemon, peer->pid, peer->uid,
+                                       takes_code ? PFX_MAY_TAKE_CODE : 0, error)))
         return false;
 
     if (process->detached) {
@@ -38,7 +40,7 @@ static bool on_hello(PfxConnection *connection, const Pfx__Hello *hello, GError 
     pfx_refresh_process(process);
     if (*hello->obstacle)
         pfx_note_obstacle(process, hello->obstacle);
-    if (hello->accepts_counting || hello->accepts_optimised)
+    if (takes_code)
         pfx_tuner_start(process, connection, hello);
     return true;
 }
@@ -47,18 +49,33 @@ static bool may_steer(const PfxConnection *connection, const PfxProcess *process
     return connection->peer.uid == 0 || connection->peer.uid == process->owner;
 }
 
+static bool on_attach_unit(PfxConnection *connection, const Pfx__Attach *attach, json_t **answer,
+                           GError **error) {
+    const char *unit = check_name(attach->name, error) && check_name(attach->unit, error)
+                           ? pfx_follow_unit(connection->daemon, attach->unit, attach->name,
+                                             connection->peer.uid, error)
+                           : NULL;
+
+    if (unit)
+        *answer = json_pack("{s:o,s:o}", "name", pfx_json_text(attach->name), "unit",
+                            pfx_json_text(unit));
+    return unit != NULL;
+}
+
 static bool on_attach(PfxConnection *connection, const Pfx__Attach *attach, json_t **answer,
                       GError **error) {
     pid_t pid = attach->from_exec ? connection->peer.pid : attach->pid;
     PfxProcess *process = g_hash_table_lookup(connection->daemon->processes, &pid);
 
     bool starts_afresh = !process || process->detached || attach->from_exec;
+    unsigned flags = (starts_afresh ? PFX_OWN_SESSION : 0) |
+                     (attach->from_exec ? PFX_FROM_EXEC | PFX_MAY_TAKE_CODE : 0);
 
     if (!starts_afresh && !may_steer(connection, process))
         return pfx_fail(error, "process %d is being profiled by another user", pid);
     if (!check_name(attach->name, error) ||
-        !(process = pfx_follow_process(connection->daemon, pid, connection->peer.uid, starts_afresh,
-                                       attach->from_exec, error)))
+        !(process =
+              pfx_follow_process(connection->daemon, pid, connection->peer.uid, flags, error)))
         return false;
     pfx_name_process(process, attach->name,
                      attach->name_is_chosen ? PFX_NAMED_BY_OPERATOR : PFX_NAMED_AFTER_COMMAND);
@@ -86,6 +103,7 @@ static bool on_detach(PfxConnection *connection, const Pfx__Detach *detach, json
     GHashTable *processes = connection->daemon->processes;
     Selection selection = { connection, detach->pid, detach->name };
     g_autoptr(json_t) pids = json_array();
+    bool had_units = pfx_unfollow_units(connection->daemon, detach->name, connection->peer.uid);
 
     pfx_catch_up(connection->daemon);
     if (!g_hash_table_find(processes, is_selected, &selection))
@@ -94,7 +112,7 @@ static bool on_detach(PfxConnection *connection, const Pfx__Detach *detach, json
         json_array_append_new(pids, json_integer(process->pid));
         pfx_detach_process(process);
     }
-    if (json_array_size(pids) == 0)
+    if (json_array_size(pids) == 0 && !had_units)
         return detach->pid ? pfx_fail(error, "you are not profiling process %d", detach->pid)
                            : pfx_fail(error, "no process of '%s' is being profiled", detach->name);
     *answer = json_pack("{s:O}", "pids", pids);
@@ -123,7 +141,8 @@ static void on_message(PfxConnection *connection, Pfx__Envelope *owned) {
         pfx_answer_query(connection, envelope->query);
         return;
     case PFX__ENVELOPE__BODY_ATTACH:
-        on_attach(connection, envelope->attach, &answer, &error);
+        (*envelope->attach->unit ? on_attach_unit : on_attach)(connection, envelope->attach,
+                                                               &answer, &error);
         break;
     case PFX__ENVELOPE__BODY_DETACH:
         on_detach(connection, envelope->detach, &answer, &error);

@@ -4,7 +4,7 @@
 #include "daemon/recorder.h"
 #include "daemon/tuner/tuner.h"
 
-enum { MAX_ANCESTORS = 64 };
+enum { MAX_ANCESTORS = 64, GRACE_MS = 1500 };
 
 void pfx_refresh_process(PfxProcess *process) {
     process->refreshed_in_drain = process->session->drains;
@@ -57,12 +57,12 @@ void pfx_note_obstacle(const PfxProcess *process, const char *obstacle) {
     pfx_batch_note(pfx_process_batch(process), "", sentence);
 }
 
-static PfxSession *session_new(PfxDaemon *daemon, PfxProcess *first, bool from_exec,
+static PfxSession *session_new(PfxDaemon *daemon, PfxProcess *first, unsigned flags,
                                PfxRelatives *found, GError **error) {
     g_autofree PfxSession *session = g_new(PfxSession, 1);
 
     *session = (PfxSession){ daemon, first->owner, .started = pfx_clock_ticks_now() };
-    if (!pfx_pace_start(session, first, from_exec, found, error)) {
+    if (!pfx_pace_start(session, first, flags, found, error)) {
         g_prefix_error(error, "process %d: ", first->pid);
         return NULL;
     }
@@ -85,6 +85,8 @@ static void remove_process(PfxProcess *process) {
     pfx_process_free(process);
 }
 
+static void end_grace(uv_timer_t *timer) {}
+
 /* Ends the session once only detached processes are left. */
 static void end_if_empty(PfxSession *session) {
     for (guint i = 0; i < session->processes->len; i++)
@@ -94,6 +96,8 @@ static void end_if_empty(PfxSession *session) {
         remove_process(session->processes->pdata[0]);
     pfx_recorder_flush(session->daemon->recorder);
     g_ptr_array_remove(session->daemon->sessions, session);
+    if (!session->sampler)
+        uv_timer_start(session->daemon->grace, end_grace, GRACE_MS, 0);
     pfx_pace_stop(session);
     pfx_handle_close(session->timer);
     g_ptr_array_unref(session->processes);
@@ -139,8 +143,9 @@ static PfxSession *covering_session(const PfxDaemon *daemon, pid_t pid, uid_t ow
     return NULL;
 }
 
-PfxProcess *pfx_follow_process(PfxDaemon *daemon, pid_t pid, uid_t owner, bool own_session,
-                               bool from_exec, GError **error) {
+PfxProcess *pfx_follow_process(PfxDaemon *daemon, pid_t pid, uid_t owner, unsigned flags,
+                               GError **error) {
+    bool own_session = flags & PFX_OWN_SESSION;
     PfxProcess *known = g_hash_table_lookup(daemon->processes, &pid);
     /* What root started stays root's, though it has given root up. */
     if (!own_session && (known ? known->owner == 0 : covering_session(daemon, pid, 0) != NULL))
@@ -157,7 +162,7 @@ PfxProcess *pfx_follow_process(PfxDaemon *daemon, pid_t pid, uid_t owner, bool o
     if (known) /* Now, or its session might take in the relatives that the new one finds. */
         pfx_drain_session(known->session);
     g_auto(PfxRelatives) found = { 0 };
-    if (!(session = session_new(daemon, process, from_exec, &found, error)))
+    if (!(session = session_new(daemon, process, flags, &found, error)))
         return NULL;
     if (known) {
         PfxSession *old = known->session;

@@ -20,6 +20,7 @@ struct PfxSession {
     PfxSampler *sampler; /* NULL while it rests, as is the next. */
     PfxChanges *changes;
     const char *sampler_name;
+    bool is_blind; /* Perf events are forbidden, so it has no sampler at all. */
     PfxPace pace;
     uint64_t started; /* In clock ticks. */
     GPtrArray *processes;
@@ -29,9 +30,14 @@ struct PfxSession {
     uint64_t drains;
 };
 
-/* Starts sampling @pid. It stays in, or joins, a session that covers it unless @own_session. */
-PfxProcess *pfx_follow_process(PfxDaemon *daemon, pid_t pid, uid_t owner, bool own_session,
-                               bool from_exec, GError **error);
+typedef enum {
+    PFX_OWN_SESSION = 1,   /* Otherwise it stays in, or joins, a session that covers it. */
+    PFX_FROM_EXEC = 2,     /* It is about to become the program. */
+    PFX_MAY_TAKE_CODE = 4, /* So bursts can stand in for samples. */
+} PfxFollowFlags;
+
+PfxProcess *pfx_follow_process(PfxDaemon *daemon, pid_t pid, uid_t owner, unsigned flags,
+                               GError **error);
 
 /* Files what is sampled from now on under @name, unless the present name has a firmer source. */
 void pfx_name_process(PfxProcess *process, const char *name, PfxNameSource source);

@@ -72,6 +72,23 @@ static int print_nothing(enum libperf_print_level level, const char *format, va_
     return 0;
 }
 
+static const char *advice_for(int code) {
+    switch (code) {
+    case EACCES:
+        return "sampling takes root, or kernel.perf_event_paranoid at 2 or less";
+    case EPERM:
+        return "a seccomp filter must allow perf_event_open; give a container CAP_PERFMON";
+    case ENOSYS:
+        return "sampling takes a kernel with CONFIG_PERF_EVENTS";
+    default:
+        return "cannot open perf events";
+    }
+}
+
+bool pfx_sampling_is_forbidden(const GError *failure) {
+    return failure->code == EACCES || failure->code == EPERM || failure->code == ENOSYS;
+}
+
 PfxSampler *pfx_ring_sampler_open(const struct perf_event_attr *event, const GArray *threads,
                                   GError **error) {
     RingSampler *sampler = g_new(RingSampler, 1);
@@ -98,10 +115,7 @@ PfxSampler *pfx_ring_sampler_open(const struct perf_event_attr *event, const GAr
         result = -ENOBUFS;
     if (result == 0)
         return &sampler->base;
-    pfx_fail_errno(error, -result, "%s",
-                   result == -EACCES || result == -EPERM
-                       ? "sampling takes root, or kernel.perf_event_paranoid at 2 or less"
-                       : "cannot open perf events");
+    pfx_fail_errno(error, -result, "%s", advice_for(-result));
     free_sampler(&sampler->base);
     return NULL;
 }

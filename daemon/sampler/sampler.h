@@ -41,6 +41,8 @@ struct PfxSampler {
 PfxSampler *pfx_sampler_open(const GArray *threads, uint64_t period_ns, bool from_exec,
                              GError **error);
 
+bool pfx_sampling_is_forbidden(const GError *failure);
+
 PfxSampler *pfx_bpf_sampler_open(const struct perf_event_attr *event, const GArray *threads);
 PfxSampler *pfx_ring_sampler_open(const struct perf_event_attr *event, const GArray *threads,
                                   GError **error);

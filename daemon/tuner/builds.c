@@ -128,6 +128,7 @@ void pfx_builds_start(PfxPool *pool, PfxPurpose purpose) {
     Evidence *evidence = g_new0(Evidence, 1);
 
     request->counting = purpose == PFX_FOR_COUNTING;
+    request->unsampled = pool->is_blind;
     request->whole = pool->swap != PFX__SWAP__SWAP_NONE;
     for (guint i = 0; i < pool->members->len; i++)
         request->marks_progress |= ((PfxMember *)pool->members->pdata[i])->agent->marks_progress;
@@ -165,7 +166,8 @@ static bool is_due(const PfxPool *pool, PfxPurpose purpose) {
         (has_drifted && has_new_phase(pool, PFX_FOR_OPTIMISING) && !pfx_bursts_are_fresh(pool)))
         return pool->own_ns >= pool->new_phase_ns + LOOK_NS;
     return pool->own_ns >= pool->builds[purpose].due_ns &&
-           (pool->wants_retry[purpose] || has_drifted);
+           (pool->wants_retry[purpose] || has_drifted ||
+            (pool->is_blind && purpose == PFX_FOR_OPTIMISING));
 }
 
 void pfx_builds_advance(PfxPool *pool) {

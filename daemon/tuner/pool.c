@@ -178,6 +178,22 @@ static void end(PfxPool *pool) {
     pfx_pool_unref(pool);
 }
 
+void pfx_pool_add_own_time(PfxMember *member, uint64_t cpu_ns) {
+    member->activity += (double)cpu_ns;
+    member->pool->own_ns += cpu_ns;
+    member->pool->recent_own_ns += (double)cpu_ns;
+}
+
+/* Without samples, the time may have gone to any binary, or to any code that the process holds. */
+static void add_unsampled_time(PfxMember *member, uint64_t cpu_ns) {
+    pfx_pool_add_own_time(member, cpu_ns);
+    for (guint i = 0; i < member->images->len; i++) {
+        PfxLoadedImage *image = member->images->pdata[i];
+
+        image->stray_ns += image->code->id != member->kept ? cpu_ns : 0;
+    }
+}
+
 static void on_tick(uv_timer_t *timer) {
     PfxPool *pool = timer->data;
 
@@ -196,8 +212,10 @@ static void on_tick(uv_timer_t *timer) {
 
         pfx_forced_collect(member, cpu_ns - member->cpu_ns);
         pool->recent_cpu_ns += (double)(cpu_ns - member->cpu_ns);
+        if (pool->is_blind)
+            add_unsampled_time(member, cpu_ns - member->cpu_ns);
         member->cpu_ns = cpu_ns;
-        if (member->agent->process->session->sampler)
+        if (pool->is_blind || member->agent->process->session->sampler)
             member->activity *= ACTIVITY_FADING;
     }
     pfx_hotspots_update(pool->hotspots, pool->kept.code != NULL);
@@ -210,6 +228,7 @@ static bool suits(const PfxPool *pool, const PfxMember *member) {
 
     return pool->owner == process->owner && g_str_equal(pool->program, process->program) &&
            pfx_file_is_same(pool->file, member->file) && pool->swap == hello->swap &&
+           pool->is_blind == process->session->is_blind &&
            pool->accepts[PFX_FOR_COUNTING] == !!hello->accepts_counting &&
            pool->accepts[PFX_FOR_OPTIMISING] == !!hello->accepts_optimised;
 }
@@ -226,6 +245,7 @@ static PfxPool *pool_new(const PfxMember *first, const Pfx__Inspection *inspecti
         .cpu = g_strconcat(PFX_VERSION " ", inspection->cpu, NULL),
         .accepts = { agent->hello->accepts_counting, agent->hello->accepts_optimised },
         .swap = agent->hello->swap,
+        .is_blind = agent->process->session->is_blind,
         .members = g_ptr_array_new(),
         .timer = pfx_timer_new(pool),
         .codes = g_ptr_array_new_with_free_func(pfx_code_unref),

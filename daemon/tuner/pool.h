@@ -31,6 +31,7 @@ struct PfxPool {
     char *cpu;
     bool accepts[PFX_PURPOSES];
     Pfx__Swap swap;
+    bool is_blind; /* Its processes cannot be sampled. */
 
     GPtrArray *members;
     uv_timer_t *timer; /* NULL once the pool has ended. */
@@ -87,6 +88,7 @@ void pfx_pool_unref(PfxPool *pool);
 void pfx_pool_advance(PfxPool *pool);
 bool pfx_pool_is_allowed(const PfxPool *pool);
 bool pfx_pool_is_settled(PfxPool *pool); /* Every member runs the code that it should. */
+void pfx_pool_add_own_time(PfxMember *member, uint64_t cpu_ns);
 void pfx_pool_add_code(PfxPool *pool, PfxCode *code);
 
 /* Some code cannot be used, since other files stand in for these functions. */

@@ -4,7 +4,7 @@
 
 /* Sampled in an image to which no entry leads. It doubles with each attempt. */
 static const uint64_t FIRST_PATIENCE_NS = PFX_NS_PER_S;
-enum { MAX_DOUBLINGS = 12 };
+enum { MAX_DOUBLINGS = 12, BLIND_DOUBLINGS = 3 };
 
 typedef struct {
     PfxPool *pool;
@@ -34,7 +34,7 @@ static void on_compiled(Pfx__Result *owned, void *data) {
 }
 
 static void on_probed(PfxMember *member, const Pfx__Outcome *outcome) {
-    const PfxLoadedImage *image = member->commanded_image;
+    PfxLoadedImage *image = member->commanded_image;
     Pfx__Rescue rescue = PFX__RESCUE__INIT;
     Pfx__Job job = PFX__JOB__INIT;
     PfxPool *pool = member->pool;
@@ -42,6 +42,8 @@ static void on_probed(PfxMember *member, const Pfx__Outcome *outcome) {
 
     for (size_t i = 0; i < outcome->n_passes; i++)
         is_looping |= outcome->passes[i] > 0;
+    if (!is_looping && pool->is_blind) /* Only another probe will tell of a later call. */
+        image->rescues = MIN(image->rescues, BLIND_DOUBLINGS);
     if (!is_looping || outcome->n_passes != image->code->object->escapes)
         return;
     rescue.object = image->code->object;

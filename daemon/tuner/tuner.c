@@ -65,9 +65,7 @@ void pfx_tuner_sample(PfxAgent *agent, const PfxStackFrame *frame, uint64_t cpu_
     if (!member)
         return;
     PfxPool *pool = member->pool;
-    member->activity += (double)cpu_ns;
-    pool->own_ns += cpu_ns;
-    pool->recent_own_ns += (double)cpu_ns;
+    pfx_pool_add_own_time(member, cpu_ns);
     /* Otherwise the original runs only because we make it. */
     if (!pool->kept.code || (member->kept && pool->contestant != member))
         pfx_hotspots_add(pool->hotspots,
@@ -107,7 +105,7 @@ static bool consider(PfxAgent *agent, const PfxMappedFile *mapped, const PfxFile
     if (member && g_str_equal(member->pool->program, process->program))
         return true;
     if (member || mapped->file == executable || agent->hello->swap != PFX__SWAP__SWAP_NONE ||
-        holds_code_for(agent, mapped->address))
+        process->session->is_blind || holds_code_for(agent, mapped->address))
         pfx_inspect(process, mapped->file);
     const Pfx__Inspection *inspection = pfx_inspection_of(process, mapped->file);
     if (!inspection || *inspection->lack)
@@ -140,6 +138,8 @@ static void explain_lacks(PfxAgent *agent, const GArray *files, const PfxFile *e
 
 void pfx_tuner_update(PfxAgent *agent) {
     PfxProcess *process = agent->process;
+    if (process->session->is_blind) /* No event tells of its new libraries. */
+        pfx_refresh_process(process);
     g_autoptr(GArray) files = pfx_mappings_files(process->mappings);
     const PfxFile *executable = pfx_mappings_executable(process->mappings, process->proc_dir);
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -205,7 +206,7 @@ def test_names_are_for_people(profix, symbols, expected):
         ("-gdwarf-4", "-gdwarf-5 -gz"),
         ("-gdwarf-5 -gz", "-gdwarf-4"),
         ("-g", "-g -gsplit-dwarf -DLINKAGE=static"),
-        ],
+    ],
 )
 def test_samples_find_their_blocks_in_any_dwarf(profix, host_flags, work_flags):
     host = compile_object(profix, HOST, "-D_GNU_SOURCE", *host_flags.split())
@@ -236,3 +237,53 @@ def test_a_stripped_binary_is_told_what_is_missing_until_it_has_a_debug_file(pro
     finish(profix.run("--", program, "plain", CPU_MS))
     assert shares(profix) == QUARTERS
     assert profix.query("top", "app")["notes"] == []
+
+
+@pytest.fixture
+def own_cgroup():
+    mounts = [line.split() for line in Path("/proc/self/mounts").read_text().splitlines()]
+    roots = [it[1] for it in mounts if it[2] == "cgroup2" and "rw" in it[3].split(",")]
+    if not roots or os.geteuid() != 0:
+        pytest.skip("needs root and a cgroup2 file system")
+    ours = re.search(r"^0::(.*)", Path("/proc/self/cgroup").read_text(), re.MULTILINE)[1]
+    cgroup = Path(f"{roots[0]}{ours}/profix-test-{os.getpid()}.service")
+    yield cgroup
+    if cgroup.exists():
+        cgroup.rmdir()
+
+
+def test_a_unit_is_followed_across_restarts(own_cgroup, profix):
+    """The cgroup is made, filled and removed here, as systemd would."""
+    assert "no unit named" in profix.refusal("attach", "--unit", own_cgroup.stem)
+    assert "either" in profix.refusal("attach", "1", "--unit", own_cgroup.stem)
+    for name, cpu_ms in (("first", CPU_MS), ("second", "200")):
+        app = profix.start(
+            build(profix, HOST, WORK, flags=[f"-Wl,-rpath,{name}"], name=name), "when-told", cpu_ms
+        )
+        app.stdout.readline()
+        own_cgroup.mkdir()
+        (own_cgroup / "cgroup.procs").write_text(str(app.pid))
+        if name == "first":
+            assert profix.ctl("attach", "--unit", own_cgroup.stem, "--name", "app").returncode == 0
+        profix.wait(lambda it, pid=app.pid: [each["pid"] for each in it["processes"]] == [pid])
+        finish(app)
+        own_cgroup.rmdir()
+    assert quarters_of("first", "second") == shares(profix, "binary", "name")
+    assert profix.ctl("detach", "app").returncode == 0
+    assert "no process" in profix.refusal("detach", "app")
+
+
+def test_top_refreshes_in_a_terminal_unless_told_not_to(profix):
+    finish(profix.run("--", build(profix, HOST, WORK), "plain", "100"))
+    ours, terminal = os.openpty()
+    command, shown = ["profixctl", "top", "app"], b""
+    subprocess.run(
+        [*command, "--once"], env=profix.env, stdout=terminal, check=True, timeout=PATIENCE
+    )
+    with subprocess.Popen(command, env=profix.env, stdout=terminal) as top:
+        os.close(terminal)
+        while shown.count(b"three_quarters") < 3:
+            shown += os.read(ours, 4096)
+        top.terminate()
+    os.close(ours)
+    assert shown.count(b"\033[H") == 2
