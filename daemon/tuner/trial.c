@@ -4,10 +4,11 @@
 
 #include <math.h>
 
-/* We look after every round's worth of pairs, so the bar is higher than one test's. With these,
- * identical code passes in about 2% of trials. */
+/* We look after every round's worth of pairs, and each look is a chance to be fooled. So the bar,
+ * in standard errors, starts high and falls to the last. Identical code passes in about 1% of
+ * trials. */
 enum { MIN_ROUNDS = 2, MAX_ROUNDS = 16 };
-static const double STANDARD_ERRORS = 2.7, MIN_GAIN = 0.005;
+static const double FIRST_BAR = 4, LAST_BAR = 2.5, MIN_GAIN = 0.005;
 
 enum { OLD, NEW, VERSIONS };
 enum { PROGRESS = PFX_MAX_UNITS, MEASURES };
@@ -128,8 +129,10 @@ PfxVerdict pfx_trial_add(PfxTrial *trial, const Pfx__Outcome *round, double *cos
         return trial->rounds >= MIN_ROUNDS ? PFX_NO_WORK_SEEN : PFX_UNDECIDED;
     *cost = exp(log_cost);
     *cost_error = *cost * error;
-    if (trial->rounds >= MIN_ROUNDS && log_cost < -MAX(STANDARD_ERRORS * error, MIN_GAIN))
+    double bar = MIN(FIRST_BAR, LAST_BAR * sqrt((double)MAX_ROUNDS / trial->rounds));
+    if (trial->rounds >= MIN_ROUNDS && log_cost < -MAX(bar * error, MIN_GAIN))
         return PFX_FASTER;
-    return is_last || log_cost - STANDARD_ERRORS * error > -MIN_GAIN ? PFX_NOT_FASTER
-                                                                     : PFX_UNDECIDED;
+    bool is_hopeless = log_cost - LAST_BAR * error > -MIN_GAIN ||
+                       (trial->rounds >= MAX_ROUNDS / 2 && log_cost >= 0);
+    return is_last || is_hopeless ? PFX_NOT_FASTER : PFX_UNDECIDED;
 }

@@ -55,7 +55,7 @@ static int times_kept(Program program, int trials) {
 }
 
 static void test_identical_code_is_rarely_kept(void **state) {
-    assert_in_range(times_kept((Program){ 1, 0, 1000 }, 400), 0, 20);
+    assert_in_range(times_kept((Program){ 1, 0, 1000 }, 400), 0, 10);
 }
 
 static void test_slower_code_is_not_kept(void **state) {
