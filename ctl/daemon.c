@@ -31,9 +31,10 @@ static bool start_private_daemon(GError **error) {
            pfx_fail(error, "%s", g_strchomp(complaint));
 }
 
-static int exchange(int connection, const Pfx__Envelope *request, PfxAnswer *answer) {
+static int exchange(int connection, const Pfx__Envelope *request, const PfxFds *files,
+                    PfxAnswer *answer) {
     g_auto(PfxFd) fd = connection;
-    int result = fd < 0 ? fd : pfx_wire_send(fd, &request->base, NULL);
+    int result = fd < 0 ? fd : pfx_wire_send(fd, &request->base, files);
 
     return result < 0 ? result
                       : pfx_wire_receive(fd, &pfx__envelope__descriptor, SIZE_MAX,
@@ -44,12 +45,13 @@ static bool is_absent(int result) {
     return result == -ENOENT || result == -ECONNREFUSED;
 }
 
-static bool ask_private_daemon(const Pfx__Envelope *request, PfxAnswer *answer, GError **error) {
+static bool ask_private_daemon(const Pfx__Envelope *request, const PfxFds *files, PfxAnswer *answer,
+                               GError **error) {
     int result = 0;
 
     answer->private_socket = pfx_private_socket();
     for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
-        result = exchange(pfx_socket_connect(answer->private_socket), request, answer);
+        result = exchange(pfx_socket_connect(answer->private_socket), request, files, answer);
         if (!is_absent(result) && result != -ECONNRESET && result != -EPIPE)
             break;
         if (attempt > 0)
@@ -67,7 +69,7 @@ static bool is_for_living_private_daemon(const Pfx__Envelope *request, PfxAnswer
         (request->body_case == PFX__ENVELOPE__BODY_ATTACH && !request->attach->from_exec);
     g_autofree char *path = pfx_private_socket();
 
-    if (names_a_process && exchange(pfx_socket_connect(path), request, answer) == 0 &&
+    if (names_a_process && exchange(pfx_socket_connect(path), request, NULL, answer) == 0 &&
         answer->envelope->body_case == PFX__ENVELOPE__BODY_REPLY &&
         !*answer->envelope->reply->error)
         return true;
@@ -80,10 +82,15 @@ static void tell_living_private_daemon(const Pfx__Envelope *request) {
     g_autofree char *path = pfx_private_socket();
     g_auto(PfxAnswer) answer = { 0 };
 
-    exchange(pfx_socket_connect(path), request, &answer);
+    exchange(pfx_socket_connect(path), request, NULL, &answer);
 }
 
 bool pfx_ask(Pfx__Envelope__BodyCase kind, void *request, PfxAnswer *answer, GError **error) {
+    return pfx_ask_with_files(kind, request, NULL, answer, error);
+}
+
+bool pfx_ask_with_files(Pfx__Envelope__BodyCase kind, void *request, const PfxFds *files,
+                        PfxAnswer *answer, GError **error) {
     Pfx__Envelope envelope = PFX__ENVELOPE__INIT;
     PfxSocketPaths paths = pfx_socket_paths();
 
@@ -92,13 +99,13 @@ bool pfx_ask(Pfx__Envelope__BodyCase kind, void *request, PfxAnswer *answer, GEr
     envelope.query = request; /* The bodies are a union of pointers. */
     int result = is_for_living_private_daemon(&envelope, answer)
                      ? 0
-                     : exchange(pfx_socket_connect_any(&paths), &envelope, answer);
+                     : exchange(pfx_socket_connect_any(&paths), &envelope, files, answer);
 
     if (result == -EPERM)
         return pfx_fail(error, "the daemon at %s is another user's", paths.own);
     if (result < 0 && !is_absent(result))
         return pfx_fail_errno(error, -result, "cannot talk to the daemon at %s", paths.own);
-    if (result < 0 && !ask_private_daemon(&envelope, answer, error))
+    if (result < 0 && !ask_private_daemon(&envelope, files, answer, error))
         return false;
     if (result == 0 && kind == PFX__ENVELOPE__BODY_STEER)
         tell_living_private_daemon(&envelope);

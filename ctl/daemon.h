@@ -13,4 +13,6 @@ void pfx_answer_clear(PfxAnswer *answer);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PfxAnswer, pfx_answer_clear)
 
 bool pfx_ask(Pfx__Envelope__BodyCase kind, void *request, PfxAnswer *answer, GError **error);
+bool pfx_ask_with_files(Pfx__Envelope__BodyCase kind, void *request, const PfxFds *files,
+                        PfxAnswer *answer, GError **error);
 void pfx_print_json(const json_t *json);

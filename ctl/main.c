@@ -15,6 +15,8 @@ static const PfxVerb verbs[] = {
       "Show what is known of a program, or list them all" },
     { "top", pfx_verb_top, "NAME", 1, 1, "List functions by their own CPU time" },
     { "export", pfx_verb_export, "NAME -o FILE", 1, 1, "Write a profile for clang -fprofile-use" },
+    { "import", pfx_verb_import, "PERF_DATA --binary FILE", 1, 1,
+      "Add the samples of perf record" },
     { "jit", pfx_verb_jit, "on|off|revert NAME", 1, 2, "Allow, forbid or take back new code" },
     { "doctor", pfx_verb_doctor, "", 0, 0, "Say what works here, and how to enable the rest" },
 };
@@ -22,7 +24,7 @@ static const PfxVerb verbs[] = {
 static void print_usage(FILE *out) {
     fprintf(out, "usage: profixctl VERB [OPTION...]\n\n");
     for (size_t i = 0; i < G_N_ELEMENTS(verbs); i++)
-        fprintf(out, "  %-6s %-20s %s\n", verbs[i].name, verbs[i].operands, verbs[i].help);
+        fprintf(out, "  %-6s %-23s %s\n", verbs[i].name, verbs[i].operands, verbs[i].help);
     fprintf(out, "\nprofixctl VERB --help lists a verb's options.\n");
 }
 

@@ -1,5 +1,7 @@
 #include "ctl/options.h"
 
+#include "proto/socket.h"
+
 #include <math.h>
 #include <pwd.h>
 
@@ -44,6 +46,11 @@ static GStrv parse(const PfxVerb *verb, char **arguments, const GOptionEntry *en
 GStrv pfx_parse_options(const PfxVerb *verb, char **arguments, const GOptionEntry *entries,
                         GError **error) {
     return parse(verb, arguments, entries, NULL, error);
+}
+
+bool pfx_check_name(const char *name, GError **error) {
+    return (*name && strlen(name) <= PFX_MAX_NAME) ||
+           pfx_fail(error, "a name has 1 to %d bytes", PFX_MAX_NAME);
 }
 
 bool pfx_parse_user(const char *text, uint32_t *owner, GError **error) {

@@ -13,6 +13,7 @@ Pfx__Query *pfx_parse_query(const PfxVerb *verb, char **arguments, const GOption
                             bool has_period, bool *json, GError **error);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Pfx__Query, pfx_message_free)
 
+bool pfx_check_name(const char *name, GError **error);
 bool pfx_parse_user(const char *text, uint32_t *owner, GError **error); /* A name or a number. */
 
 /* "90s", "15m", "1h30m", "2 days" and the like. */

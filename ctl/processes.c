@@ -16,8 +16,7 @@ static bool set_name(Pfx__Attach *attach, char *name, GError **error) {
         return true;
     attach->name = name;
     attach->name_is_chosen = true;
-    return (*name && strlen(name) <= PFX_MAX_NAME) ||
-           pfx_fail(error, "a name has 1 to %d bytes", PFX_MAX_NAME);
+    return pfx_check_name(name, error);
 }
 
 G_NORETURN static void fail_to_run(const char *command, int code) {

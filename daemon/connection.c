@@ -18,13 +18,15 @@ void pfx_connection_close(PfxConnection *connection) {
 
 static void on_readable(uv_poll_t *poll, int status, int events) {
     PfxConnection *connection = poll->data;
+    g_auto(PfxFds) received = { 0 };
     ProtobufCMessage *message;
     int result = pfx_wire_receive(connection->fd, &pfx__envelope__descriptor, MAX_MESSAGE_BYTES,
-                                  &message, NULL);
+                                  &message, &received);
 
     if (result == -EAGAIN && status == 0)
         return;
     if (result == 0 && ((Pfx__Envelope *)message)->version == PFX_PROTOCOL_VERSION) {
+        connection->received = &received;
         connection->handle(connection, (Pfx__Envelope *)message);
         return;
     }
@@ -45,7 +47,7 @@ void pfx_connection_open(PfxDaemon *daemon, int fd, PfxMessageHandler *handle) {
     }
     PfxConnection *connection = g_rc_box_new(PfxConnection);
     *connection = (PfxConnection){ daemon, peer, fd, pfx_poll_new(fd, on_readable, connection),
-                                   handle, NULL };
+                                   .handle = handle };
     daemon->connections++;
     on_readable(connection->poll, 0, UV_READABLE);
 }

@@ -17,6 +17,7 @@ struct PfxConnection {
     uv_poll_t *poll;
     PfxMessageHandler *handle;
     void *data;
+    PfxFds *received; /* With the message that is being handled. */
 };
 
 /* Takes over @fd, and handles what has already arrived, so that peers are heard in order. */

@@ -1,5 +1,6 @@
 #include "daemon/server.h"
 
+#include "daemon/import.h"
 #include "daemon/intake.h"
 #include "daemon/log.h"
 #include "daemon/queries.h"
@@ -139,6 +140,12 @@ static void on_message(PfxConnection *connection, Pfx__Envelope *owned) {
         return;
     case PFX__ENVELOPE__BODY_QUERY:
         pfx_answer_query(connection, envelope->query);
+        return;
+    case PFX__ENVELOPE__BODY_RECORDING:
+        if (!check_name(envelope->recording->name, &error) ||
+            !check_name(envelope->recording->binary_name, &error))
+            break;
+        pfx_import(connection, envelope->recording);
         return;
     case PFX__ENVELOPE__BODY_ATTACH:
         (*envelope->attach->unit ? on_attach_unit : on_attach)(connection, envelope->attach,

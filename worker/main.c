@@ -26,7 +26,8 @@ static bool has_its_files(const Pfx__Job *job, const PfxFds *files) {
     for (size_t i = 0; i < job->n_evidence; i++)
         if (job->evidence[i]->debug_file > files->count)
             return false;
-    return files->count >= job->n_evidence + (job->task_case == PFX__JOB__TASK_INSPECT);
+    return files->count >= job->n_evidence + (job->task_case == PFX__JOB__TASK_INSPECT) +
+                               (job->task_case == PFX__JOB__TASK_RECORDING ? 2 : 0);
 }
 
 static void place_moved_text(Pfx__Evidence *evidence, int file) {
@@ -63,6 +64,8 @@ static bool run(const Pfx__Job *job, const PfxFds *files, Pfx__Result *result, G
         return pfx_job_export(job, files->fds, result, error);
     case PFX__JOB__TASK_COMPILE:
         return pfx_job_compile(job, files->fds, result, error);
+    case PFX__JOB__TASK_RECORDING:
+        return pfx_job_import(job->recording, files->fds, result, error);
     case PFX__JOB__TASK_LINK:
         return pfx_link(job->link, result, error);
     case PFX__JOB__TASK_RESCUE:
