@@ -122,3 +122,17 @@ void pfx_print_json(const json_t *json) {
     json_dumpf(json, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9));
     putchar('\n');
 }
+
+double pfx_json_number(const json_t *object, const char *key) {
+    return json_number_value(json_object_get(object, key));
+}
+
+const char *pfx_json_string(const json_t *object, const char *key) {
+    const char *value = json_string_value(json_object_get(object, key));
+
+    return value ? value : "";
+}
+
+char *pfx_json_printable(const json_t *object, const char *key) {
+    return pfx_printable(pfx_json_string(object, key));
+}

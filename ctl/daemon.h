@@ -16,3 +16,8 @@ bool pfx_ask(Pfx__Envelope__BodyCase kind, void *request, PfxAnswer *answer, GEr
 bool pfx_ask_with_files(Pfx__Envelope__BodyCase kind, void *request, const PfxFds *files,
                         PfxAnswer *answer, GError **error);
 void pfx_print_json(const json_t *json);
+
+/* Fields of an answer; 0 or empty if absent. Names come from binaries, so print only the last. */
+double pfx_json_number(const json_t *object, const char *key);
+const char *pfx_json_string(const json_t *object, const char *key);
+char *pfx_json_printable(const json_t *object, const char *key);

@@ -31,10 +31,10 @@ static void check_daemon(json_t *checks) {
                     "programs that register themselves"
                   : "profixd answers");
     const char *sampler = json_string_value(json_object_get(answer.json, "sampler"));
-    const char *obstacle = json_string_value(json_object_get(answer.json, "obstacle"));
-    g_autofree char *finding =
-        sampler ? g_strconcat("a timer, through ", sampler, NULL)
-                : g_strconcat(obstacle ? obstacle : "", ". Until then, only bursts count", NULL);
+    const char *obstacle = pfx_json_string(answer.json, "obstacle");
+    g_autofree char *finding = sampler
+                                   ? g_strconcat("a timer, through ", sampler, NULL)
+                                   : g_strconcat(obstacle, ". Until then, only bursts count", NULL);
     add_check(checks, "samples", sampler != NULL, finding);
 }
 
@@ -84,11 +84,10 @@ bool pfx_verb_doctor(const PfxVerb *verb, char **arguments, GError **error) {
         return true;
     }
     json_array_foreach(checks, index, check) {
-        g_autofree char *finding =
-            pfx_printable(json_string_value(json_object_get(check, "finding")));
+        g_autofree char *finding = pfx_json_printable(check, "finding");
 
         printf("%-3s  %-9s %s\n", json_is_true(json_object_get(check, "works")) ? "yes" : "NO",
-               json_string_value(json_object_get(check, "name")), finding);
+               pfx_json_string(check, "name"), finding);
     }
     return true;
 }

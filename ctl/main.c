@@ -14,6 +14,7 @@ static const PfxVerb verbs[] = {
     { "status", pfx_verb_status, "[NAME]", 0, 1,
       "Show what is known of a program, or list them all" },
     { "top", pfx_verb_top, "NAME", 1, 1, "List functions by their own CPU time" },
+    { "show", pfx_verb_show, "NAME FUNCTION", 2, 2, "Print a function's source with its counts" },
     { "export", pfx_verb_export, "NAME -o FILE", 1, 1, "Write a profile for clang -fprofile-use" },
     { "import", pfx_verb_import, "PERF_DATA --binary FILE", 1, 1,
       "Add the samples of perf record" },

@@ -87,6 +87,7 @@ Pfx__Query *pfx_parse_query(const PfxVerb *verb, char **arguments, const GOption
         return NULL;
     }
     query->name = g_strdup(operands[0] ? operands[0] : "");
+    query->function = g_strdup(operands[0] && operands[1] ? g_strstrip(operands[1]) : "");
     query->has_owner = user != NULL;
     *json = wants_json;
     return g_steal_pointer(&query);

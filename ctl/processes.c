@@ -121,8 +121,7 @@ bool pfx_verb_attach(const PfxVerb *verb, char **arguments, GError **error) {
     if (!set_name(&attach, name, error) ||
         !pfx_ask(PFX__ENVELOPE__BODY_ATTACH, &attach, &answer, error))
         return false;
-    g_autofree char *program =
-        pfx_printable(json_string_value(json_object_get(answer.json, "name")));
+    g_autofree char *program = pfx_json_printable(answer.json, "name");
     if (operands[0])
         printf("Profiling process %d as %s until it ends or is detached.\n", attach.pid, program);
     else

@@ -7,26 +7,20 @@
 
 enum { DEFAULT_ROWS = 25, LINES_BESIDE_ROWS = 3, SHORT_BUILD_ID = 8 };
 
-static const char *field(const json_t *row, const char *key) {
-    const char *value = json_string_value(json_object_get(row, key));
-
-    return value ? value : "";
-}
-
 /* The row's @key, and in brackets its @detail if that alone tells it from another printed row's. */
 static char *label_of(const json_t *rows, size_t printed, const json_t *row, const char *key,
                       const char *detail, int detail_length) {
-    g_autofree char *full =
-        g_strdup_printf("%s (%.*s)", field(row, key), detail_length, field(row, detail));
+    g_autofree char *full = g_strdup_printf("%s (%.*s)", pfx_json_string(row, key), detail_length,
+                                            pfx_json_string(row, detail));
 
-    for (size_t i = 0; *field(row, detail) && i < printed; i++) {
+    for (size_t i = 0; *pfx_json_string(row, detail) && i < printed; i++) {
         const json_t *other = json_array_get(rows, i);
 
-        if (g_str_equal(field(other, key), field(row, key)) &&
-            !g_str_equal(field(other, detail), field(row, detail)))
+        if (g_str_equal(pfx_json_string(other, key), pfx_json_string(row, key)) &&
+            !g_str_equal(pfx_json_string(other, detail), pfx_json_string(row, detail)))
             return pfx_printable(full);
     }
-    return pfx_printable(field(row, key));
+    return pfx_printable(pfx_json_string(row, key));
 }
 
 static void print_top(const json_t *top, size_t most_rows) {
@@ -44,8 +38,8 @@ static void print_top(const json_t *top, size_t most_rows) {
         g_autofree char *binary =
             label_of(rows, compared, row, "binary", "build_id", SHORT_BUILD_ID);
 
-        printf("%5.1f%% %9.2f  %-20s %s\n", 100 * json_number_value(json_object_get(row, "share")),
-               json_number_value(json_object_get(row, "cpu_seconds")), binary, name);
+        printf("%5.1f%% %9.2f  %-20s %s\n", 100 * pfx_json_number(row, "share"),
+               pfx_json_number(row, "cpu_seconds"), binary, name);
     }
     json_array_foreach(json_object_get(top, "notes"), index, note) {
         g_autofree char *text = pfx_printable(json_string_value(note));

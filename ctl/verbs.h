@@ -16,4 +16,4 @@ struct PfxVerb {
 };
 
 PfxVerbFunction pfx_verb_flags, pfx_verb_run, pfx_verb_attach, pfx_verb_detach, pfx_verb_status,
-    pfx_verb_top, pfx_verb_export, pfx_verb_import, pfx_verb_jit, pfx_verb_doctor;
+    pfx_verb_top, pfx_verb_show, pfx_verb_export, pfx_verb_import, pfx_verb_jit, pfx_verb_doctor;

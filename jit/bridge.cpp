@@ -158,6 +158,13 @@ bool pfx_llvm_has_only_line_tables(LLVMModuleRef module) {
     });
 }
 
+const char *pfx_llvm_file_md5(LLVMMetadataRef file, size_t *length) {
+    auto checksum = unwrap<DIFile>(file)->getChecksum();
+    StringRef md5 = checksum && checksum->Kind == DIFile::CSK_MD5 ? checksum->Value : "";
+    *length = md5.size();
+    return md5.data();
+}
+
 const char *pfx_llvm_location_function(LLVMMetadataRef location, size_t *length) {
     StringRef name = unwrap<DILocation>(location)->getSubprogramLinkageName();
     *length = name.size();

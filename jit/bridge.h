@@ -52,6 +52,8 @@ LLVMValueRef pfx_llvm_add_bypass(LLVMValueRef instruction, LLVMValueRef conditio
 
 bool pfx_llvm_has_only_line_tables(LLVMModuleRef module);
 
+const char *pfx_llvm_file_md5(LLVMMetadataRef file, size_t *length); /* Hexadecimal, or empty. */
+
 /* Of a DILocation. The name is the linkage name, and is not terminated. */
 const char *pfx_llvm_location_function(LLVMMetadataRef location, size_t *length);
 unsigned pfx_llvm_location_discriminator(LLVMMetadataRef location);

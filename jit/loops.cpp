@@ -57,6 +57,11 @@ unsigned pfx_llvm_loop_depth(const PfxLoops *loops, LLVMBasicBlockRef block) {
     return loops->nest.getLoopDepth(unwrap(block));
 }
 
+bool pfx_llvm_loop_contains(const PfxLoops *loops, LLVMBasicBlockRef header,
+                            LLVMBasicBlockRef block) {
+    return loops->nest[unwrap(header)]->contains(unwrap(block));
+}
+
 unsigned pfx_llvm_max_trips(PfxLoops *loops, LLVMBasicBlockRef header) {
     return loops->nest.isLoopHeader(unwrap(header))
                ? loops->evolution.getSmallConstantMaxTripCount(loops->nest[unwrap(header)])

@@ -4,6 +4,7 @@
 
 #include <llvm-c/Error.h>
 #include <llvm-c/TargetMachine.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -21,6 +22,8 @@ double pfx_llvm_block_frequency(const PfxLoops *loops, LLVMBasicBlockRef block);
 double pfx_llvm_edge_frequency(const PfxLoops *loops, LLVMBasicBlockRef from, LLVMBasicBlockRef to);
 
 unsigned pfx_llvm_loop_depth(const PfxLoops *loops, LLVMBasicBlockRef block);
+bool pfx_llvm_loop_contains(const PfxLoops *loops, LLVMBasicBlockRef header,
+                            LLVMBasicBlockRef block);
 unsigned pfx_llvm_max_trips(PfxLoops *loops, LLVMBasicBlockRef header); /* 0 if unknown. */
 
 uint64_t pfx_llvm_entry_count(LLVMValueRef function); /* 0 without a profile. */

@@ -242,7 +242,7 @@ bool pfx_store_load(PfxStore *store, const PfxProgramQuery *query, int64_t since
     Loader loader = { store, pfx_store_find_program(store, query), since, job, index_of };
     load_binaries(&loader, only ? pfx_store_keep_file(store, query->owner, only) : 0, files);
     load_samples(&loader);
-    if (job->task_case != PFX__JOB__TASK_QUERY || job->query->kind == PFX__QUERY__KIND__PROFDATA)
+    if (job->task_case != PFX__JOB__TASK_QUERY || job->query->kind != PFX__QUERY__KIND__TOP)
         load_counts(&loader);
     return pfx_sql_commit(store, error);
 }

@@ -75,46 +75,21 @@ static bool add_subject_counts(Export *export, PfxSubject *subject, Pfx__Repair 
     return true;
 }
 
-static bool holds_ir(int file) {
-    g_autoptr(PfxBinary) binary = pfx_binary_open(file, NULL);
+static bool add_subject(PfxSubject *subject, const Pfx__Query *query, void *data, GError **error) {
+    Export *export = data;
 
-    return binary && pfx_has_records(binary);
-}
-
-static bool add_subjects(Export *export, const Pfx__Job *job, const int *files, GError **error) {
-    g_autoptr(GError) first_failure = NULL;
-    bool found = false;
-
-    for (size_t i = 0; i < job->n_evidence; i++) {
-        if (job->evidence[i]->origin || !holds_ir(files[i]))
-            continue;
-        /* One stripped build in the past must not block the export of the others. */
-        g_autoptr(PfxSubject) subject =
-            pfx_subject_load(job, files, i, first_failure ? NULL : &first_failure);
-        if (!subject)
-            continue;
-        found = true;
-        export->samples += subject->samples;
-        if (!(job->query->kind == PFX__QUERY__KIND__FEATURES
-                  ? add_subject_features(export, subject, error)
-                  : add_subject_counts(export, subject, job->query->repair, error)))
-            return false;
-    }
-    if (!found && first_failure)
-        return pfx_fail(error, "%s", first_failure->message);
-    if (!found)
-        return pfx_fail(error,
-                        "none of its sampled code holds IR; build it with clang-%d -O2 "
-                        "$(profixctl flags --cflags)",
-                        PFX_LLVM_MAJOR);
-    return export->counted + export->inferred > 0 ||
-           pfx_fail(error, "no sample fell in code that was built with the plugin");
+    export->samples += subject->samples;
+    return query->kind == PFX__QUERY__KIND__FEATURES
+               ? add_subject_features(export, subject, error)
+               : add_subject_counts(export, subject, query->repair, error);
 }
 
 bool pfx_job_export(const Pfx__Job *job, const int *files, Pfx__Result *result, GError **error) {
     g_autoptr(GString) features = g_string_new(NULL);
     Export export = { .profdata = pfx_llvm_profdata_new(), .features = features };
-    bool ok = add_subjects(&export, job, files, error);
+    bool ok = pfx_each_subject(job, files, add_subject, &export, error) &&
+              (export.counted + export.inferred > 0 ||
+               pfx_fail(error, "no sample fell in code that was built with the plugin"));
     LLVMMemoryBufferRef profdata = pfx_llvm_profdata_finish(export.profdata);
 
     if (ok) {

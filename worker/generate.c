@@ -16,15 +16,6 @@ static void report_skipped(const PfxRegion *region, Pfx__Result *result) {
     }
 }
 
-/* The CPU time that the counts stand for. Without samples they are as bursts left them. */
-static double counted_seconds(const PfxSubject *subject, const Pfx__Evidence *evidence) {
-    double cpu_ns = subject->samples * subject->period_ns;
-
-    for (size_t i = 0; i < evidence->n_functions; i++)
-        cpu_ns = MAX(cpu_ns, (double)evidence->functions[i]->exposure_ns);
-    return cpu_ns / PFX_NS_PER_S;
-}
-
 bool pfx_job_compile(const Pfx__Job *job, const int *files, Pfx__Result *result, GError **error) {
     const Pfx__Compile *request = job->compile;
 
@@ -34,7 +25,7 @@ bool pfx_job_compile(const Pfx__Job *job, const int *files, Pfx__Result *result,
     if (!subject || !pfx_repair(subject, PFX__REPAIR__REPAIR_GNN, error))
         return false;
 
-    double cpu_seconds = counted_seconds(subject, job->evidence[0]);
+    double cpu_seconds = pfx_subject_cpu_ns(subject) / PFX_NS_PER_S;
     g_autoptr(PfxRegion) region =
         request->whole || (request->counting && request->unsampled)
             ? pfx_region_whole(subject->catalog)

@@ -5,6 +5,7 @@
 
 bool pfx_job_inspect(int file, int debug_file /* or -1 */, Pfx__Result *result, GError **error);
 bool pfx_job_top(const Pfx__Job *job, const int *files, Pfx__Result *result, GError **error);
+bool pfx_job_explain(const Pfx__Job *job, const int *files, Pfx__Result *result, GError **error);
 bool pfx_job_export(const Pfx__Job *job, const int *files, Pfx__Result *result, GError **error);
 bool pfx_job_import(const Pfx__Recording *request, const int *files, Pfx__Result *result,
                     GError **error);

@@ -61,6 +61,8 @@ static bool run(const Pfx__Job *job, const PfxFds *files, Pfx__Result *result, G
     case PFX__JOB__TASK_QUERY:
         if (job->query->kind == PFX__QUERY__KIND__TOP)
             return pfx_job_top(job, files->fds, result, error);
+        if (job->query->kind == PFX__QUERY__KIND__SHOW)
+            return pfx_job_explain(job, files->fds, result, error);
         return pfx_job_export(job, files->fds, result, error);
     case PFX__JOB__TASK_COMPILE:
         return pfx_job_compile(job, files->fds, result, error);

@@ -2,6 +2,6 @@ worker_main = files('main.c')
 
 worker_libraries = [jit, inference, dependency('libseccomp')]
 worker = declare_dependency(
-  link_with: static_library('worker', 'export.c', 'generate.c', 'import.c', 'inspect.c', 'repair.c', 'sandbox.c', 'subject.c',
+  link_with: static_library('worker', 'explain.c', 'export.c', 'generate.c', 'import.c', 'inspect.c', 'repair.c', 'sandbox.c', 'subject.c',
     'top.c', dependencies: worker_libraries),
   dependencies: worker_libraries)

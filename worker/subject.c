@@ -70,3 +70,43 @@ void pfx_subject_free(PfxSubject *subject) {
     pfx_binary_free(subject->binary);
     g_free(subject);
 }
+
+double pfx_subject_cpu_ns(const PfxSubject *subject) {
+    double cpu_ns = MAX(subject->samples * subject->period_ns, 1);
+
+    for (guint i = 0; i < subject->catalog->functions->len; i++) {
+        const PfxFunction *function = subject->catalog->functions->pdata[i];
+
+        cpu_ns = MAX(cpu_ns, function->bursts ? (double)function->bursts->exposure_ns : 0);
+    }
+    return cpu_ns;
+}
+
+static bool holds_ir(int file) {
+    g_autoptr(PfxBinary) binary = pfx_binary_open(file, NULL);
+
+    return binary && pfx_has_records(binary);
+}
+
+bool pfx_each_subject(const Pfx__Job *job, const int *files, PfxSubjectVisitor *visit, void *data,
+                      GError **error) {
+    g_autoptr(GError) first_failure = NULL;
+    bool found = false;
+
+    for (size_t i = 0; i < job->n_evidence; i++) {
+        if (job->evidence[i]->origin || !holds_ir(files[i]))
+            continue;
+        /* One stripped build in the past must not block the others. */
+        g_autoptr(PfxSubject) subject =
+            pfx_subject_load(job, files, i, first_failure ? NULL : &first_failure);
+        found |= subject != NULL;
+        if (subject && !visit(subject, job->query, data, error))
+            return false;
+    }
+    if (!found && first_failure)
+        return pfx_fail(error, "%s", first_failure->message);
+    return found || pfx_fail(error,
+                             "none of its sampled code holds IR; build it with clang-%d -O2 "
+                             "$(profixctl flags --cflags)",
+                             PFX_LLVM_MAJOR);
+}

@@ -18,3 +18,12 @@ PfxBinary *pfx_evidence_open(const Pfx__Job *job, const int *files, size_t index
 PfxSubject *pfx_subject_load(const Pfx__Job *job, const int *files, size_t index, GError **error);
 void pfx_subject_free(PfxSubject *subject);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PfxSubject, pfx_subject_free)
+
+/* The CPU time that its counts stand for: the sampled time or, without samples, the bursts'. */
+double pfx_subject_cpu_ns(const PfxSubject *subject);
+
+/* Visits each binary of a query that holds IR. Fails if there is none that can be used. */
+typedef bool PfxSubjectVisitor(PfxSubject *subject, const Pfx__Query *query, void *data,
+                               GError **error);
+bool pfx_each_subject(const Pfx__Job *job, const int *files, PfxSubjectVisitor *visit, void *data,
+                      GError **error);
