@@ -46,8 +46,8 @@ static void follow_living_thread(PfxProcess *process) {
         g_autofree char *path = g_strconcat("/proc/", name, NULL);
         g_auto(PfxFd) dir = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 
-        if (faccessat(dir, "exe", F_OK, 0) == 0 && faccessat(dir, main_thread, F_OK, 0) == 0 &&
-            is_alive(process)) {
+        if (dir >= 0 && faccessat(dir, "exe", F_OK, 0) == 0 &&
+            faccessat(dir, main_thread, F_OK, 0) == 0 && is_alive(process)) {
             dup3(dir, process->proc_dir, O_CLOEXEC);
             return;
         }

@@ -30,8 +30,8 @@ struct PfxPool {
     PfxFile *file;
     char *cpu;
     bool accepts[PFX_PURPOSES];
-    Pfx__Swap swap;
     bool is_blind; /* Its processes cannot be sampled. */
+    Pfx__Swap swap;
 
     GPtrArray *members;
     uv_timer_t *timer; /* NULL once the pool has ended. */
