@@ -66,6 +66,7 @@ bool pfx_verb_run(const PfxVerb *verb, char **arguments, GError **error) {
     g_autofree char *file_name = attach.name = g_path_get_basename(command[0]);
     g_autofree char *path = g_find_program_in_path(command[0]);
     attach.from_exec = true;
+    attach.may_take_code = !no_bursts;
     if (!set_name(&attach, name, error))
         return false;
     if (!path) /* Before a profile is begun under its name. */

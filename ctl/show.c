@@ -68,7 +68,10 @@ static void print_function(const json_t *function) {
     json_t *item;
     size_t index;
 
-    printf("%s, in %s\n%.0f calls, or %.4g in each CPU second of its binary\n", name, file,
+    printf("%s, in %s\n", name, file);
+    if (!json_is_true(json_object_get(function, "counted")))
+        printf("No burst counted it, so every figure but the seconds is a rough estimate.\n");
+    printf("%.0f calls, or %.4g in each CPU second of its binary\n",
            pfx_json_number(function, "calls"), pfx_json_number(function, "calls_per_cpu_second"));
     print_lines(function);
     json_array_foreach(json_object_get(function, "loops"), index, item) {

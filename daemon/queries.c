@@ -1,11 +1,14 @@
 #include "daemon/queries.h"
 
+#include "daemon/inspector.h"
 #include "daemon/intake.h"
 #include "daemon/recorder.h"
 #include "daemon/tuner/tuner.h"
 #include "daemon/workers.h"
 
 #include <unistd.h>
+
+enum { CHECK_MS = 5, PATIENCE_MS = 2000 };
 
 typedef struct {
     PfxConnection *connection;
@@ -14,6 +17,7 @@ typedef struct {
     char *name;
     json_t *programs;
     PfxFds files;
+    uint64_t deadline_ms;
 } Request;
 
 static void finish(Request *request, const char *failure) {
@@ -110,6 +114,17 @@ static void on_evidence(void *data, const GError *failure) {
                         &request->files, on_result, request);
 }
 
+/* A binary that was sampled just now may yet turn out to have a debug file. */
+static void read_once_inspected(uv_timer_t *timer) {
+    Request *request = timer->data;
+    const PfxDaemon *daemon = request->connection->daemon;
+
+    if (!pfx_inspector_is_idle(daemon->inspector) && uv_now(timer->loop) < request->deadline_ms)
+        return;
+    pfx_handle_close(timer);
+    pfx_recorder_run(daemon->recorder, read_evidence, on_evidence, request);
+}
+
 static void try_sampler(PfxConnection *connection) {
     g_autoptr(GArray) threads = g_array_new(FALSE, FALSE, sizeof(pid_t));
     g_autoptr(GError) error = NULL;
@@ -146,8 +161,9 @@ void pfx_answer_query(PfxConnection *connection, const Pfx__Query *query) {
     request->job->query = pfx_message_copy(query);
 
     pfx_catch_up(daemon);
+    request->deadline_ms = uv_now(uv_default_loop()) + PATIENCE_MS;
     if (query->kind == PFX__QUERY__KIND__STATUS)
         pfx_recorder_run(daemon->recorder, read_status, on_status, request);
     else
-        pfx_recorder_run(daemon->recorder, read_evidence, on_evidence, request);
+        uv_timer_start(pfx_timer_new(request), read_once_inspected, 0, CHECK_MS);
 }

@@ -25,6 +25,8 @@ static bool on_hello(PfxConnection *connection, const Pfx__Hello *hello, GError 
     bool takes_code = hello->accepts_counting || hello->accepts_optimised;
     PfxProcess *process;
 
+    if (!g_hash_table_contains(connection->daemon->processes, &peer->pid))
+        pfx_units_look_now(connection->daemon);
     if (!check_name(hello->name, error) ||
         !(process = pfx_follow_process(connection->daemon, peer->pid, peer->uid,
                                        takes_code ? PFX_MAY_TAKE_CODE : 0, error)))
@@ -70,7 +72,8 @@ static bool on_attach(PfxConnection *connection, const Pfx__Attach *attach, json
 
     bool starts_afresh = !process || process->detached || attach->from_exec;
     unsigned flags = (starts_afresh ? PFX_OWN_SESSION : 0) |
-                     (attach->from_exec ? PFX_FROM_EXEC | PFX_MAY_TAKE_CODE : 0);
+                     (attach->from_exec ? PFX_FROM_EXEC : 0) |
+                     (attach->may_take_code ? PFX_MAY_TAKE_CODE : 0);
 
     if (!starts_afresh && !may_steer(connection, process))
         return pfx_fail(error, "process %d is being profiled by another user", pid);

@@ -179,14 +179,19 @@ static void free_file(void *data) {
     g_free(file);
 }
 
-/* What a new mapping covers is gone; an old one that sticks out below it keeps that part. */
+/* Older mappings keep the parts that stick out. The one that starts last below an address has it.
+ */
 static void insert_mapping(GArray *mappings, Mapping added) {
-    size_t at = pfx_count_below(mappings->data, mappings->len, sizeof added, added.start);
-    size_t end =
-        pfx_count_below(mappings->data, mappings->len, sizeof added, added.start + added.size);
+    uint64_t end = added.start + added.size;
+    const Mapping *last = pfx_range_at(mappings, end);
+    Mapping tail = last ? (Mapping){ end, last->start + last->size - end,
+                                     last->offset + (end - last->start), last->file }
+                        : (Mapping){ 0 };
+    size_t from = pfx_count_below(mappings->data, mappings->len, sizeof added, added.start);
+    size_t to = pfx_count_below(mappings->data, mappings->len, sizeof added, end + 1);
 
-    g_array_remove_range(mappings, at, MAX(end, at) - at);
-    g_array_insert_val(mappings, at, added);
+    g_array_remove_range(mappings, from, MAX(to, from) - from);
+    g_array_insert_vals(mappings, from, (Mapping[]){ added, tail }, last ? 2 : 1);
 }
 
 static void read_mapping(Reader *reader, const struct perf_event_header *header, Cursor body) {
@@ -262,12 +267,9 @@ static bool read_header(const Reader *reader, Header *header, GError **error) {
     if (memcmp(header->magic, "PERFILE2", sizeof header->magic) != 0)
         return pfx_fail(error, "it is not a perf.data file from a little-endian machine");
     if (header->size == PIPE_HEADER_BYTES)
-        return pfx_fail(error,
-                        "perf wrote it to a pipe; convert it with perf inject -i FILE -o NEW");
+        return pfx_fail(error, "perf wrote it to a pipe; record again with -o FILE");
     if (has_feature(header, FEATURE_COMPRESSED) || has_feature(header, FEATURE_DIRECTORY))
-        return pfx_fail(
-            error,
-            "perf wrote it with -z or --threads; convert it with perf inject -i FILE -o NEW");
+        return pfx_fail(error, "perf wrote it with -z or --threads; record again without");
     if (header->data.size == 0 || open_section(reader, header->data).is_overrun)
         return pfx_fail(error, "it is cut short, or perf record has not finished it");
     return true;

@@ -249,11 +249,12 @@ static json_t *report_on(const PfxSubject *subject, const PfxFunction *function,
 
     LLVMGetBasicBlocks(body, blocks);
     study_blocks(&report, body);
-    return json_pack("{s:o,s:o,s:s%,s:i,s:f,s:f,s:o,s:o,s:o,s:o}", "name", pfx_json_text(name),
+    return json_pack("{s:o,s:o,s:s%,s:i,s:b,s:f,s:f,s:o,s:o,s:o,s:o}", "name", pfx_json_text(name),
                      "file", pfx_json_text(path), "md5", md5, length, "line", report.first_line,
-                     "calls", function->counts[0], "calls_per_cpu_second",
-                     function->counts[0] / cpu_seconds, "lines", lines_as_json(&report), "branches",
-                     report.branches, "loops", report.loops, "callees", report.calls);
+                     "counted", function->value_scale > 0, "calls", function->counts[0],
+                     "calls_per_cpu_second", function->counts[0] / cpu_seconds, "lines",
+                     lines_as_json(&report), "branches", report.branches, "loops", report.loops,
+                     "callees", report.calls);
 }
 
 /* People leave out a C++ function's parameters. */

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <linux/perf_event.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -31,6 +32,20 @@ static void on_readable(uv_poll_t *poll, int status, int events) {
 
     epoll_wait(changes->epoll, ready, EVENTS_PER_WAKE, 0);
     changes->on_change(changes->data);
+}
+
+static bool watch(PfxChanges *changes, int fd) {
+    return epoll_ctl(changes->epoll, EPOLL_CTL_ADD, fd,
+                     &(struct epoll_event){ .events = EPOLLIN | EPOLLET }) == 0;
+}
+
+/* A ring says only once that it is readable, and the loop uses that up as it starts to watch us. */
+static bool wake_once(PfxChanges *changes) {
+    int fd = eventfd(1, EFD_CLOEXEC);
+
+    if (fd >= 0)
+        g_array_append_val(changes->events, fd);
+    return fd >= 0 && watch(changes, fd);
 }
 
 static bool watch_on_cpu(PfxChanges *changes, const GArray *threads, int cpu) {
@@ -67,8 +82,7 @@ static bool watch_on_cpu(PfxChanges *changes, const GArray *threads, int cpu) {
         } else if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring_owner) < 0) {
             return false;
         }
-        if (epoll_ctl(changes->epoll, EPOLL_CTL_ADD, fd,
-                      &(struct epoll_event){ .events = EPOLLIN | EPOLLET }) < 0)
+        if (!watch(changes, fd))
             return false;
     }
     return true;
@@ -84,7 +98,7 @@ PfxChanges *pfx_changes_open(const GArray *threads, void (*on_change)(void *data
                              NULL,
                              on_change,
                              data };
-    bool ok = changes->epoll >= 0;
+    bool ok = changes->epoll >= 0 && wake_once(changes);
     for (int cpu = 0, cpus = (int)sysconf(_SC_NPROCESSORS_CONF); ok && cpu < cpus; cpu++)
         ok = watch_on_cpu(changes, threads, cpu);
     if (!ok) {

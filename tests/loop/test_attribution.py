@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import select
 import shutil
 import subprocess
 from pathlib import Path
@@ -107,6 +108,18 @@ def test_a_late_thread_that_outlives_the_main_one_and_loads_a_library(profix, us
     assert quarters_of("lib.so") == shares(profix, "binary", "name", user=user)
 
 
+def test_a_short_command_that_starts_before_the_daemon_runs_again(profix):
+    """On one core, the command can be under way by the time that the daemon next waits."""
+    on_one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+    program = build(profix, HOST, WORK)
+    assert "listening" in profix.start(*on_one_core, "profixd").stderr.readline()
+    for _ in range(12):
+        finish(
+            profix.start(*on_one_core, "profixctl", "run", "--name", "app", program, "plain", "80")
+        )
+    assert shares(profix) == QUARTERS
+
+
 def test_500_runs_of_about_20_ms(profix):
     program = build(profix, HOST, WORK)
     script = f"for i in $(seq 500); do {program} plain $((15 + i % 11)); done"
@@ -137,10 +150,18 @@ def test_short_processes_leave_nothing_behind(profix):
 def test_a_pid_that_is_used_again_and_a_nested_namespace(profix):
     """The daemon is in a pid namespace of its own, in which the next pid can be chosen."""
     first, second = (build(profix, HOST, WORK, flags=[it], name=it) for it in ("-O2", "-O1"))
-    again = "echo 999 >/proc/sys/kernel/ns_last_pid"
-    script = f"{again}; {first} plain {CPU_MS}; {again}; unshare --pid --fork {second} plain 200"
-    run = ["profixctl", "run", "--name", "app", "--", "sh", "-ec", f"{script}; profixctl status"]
-    finish(profix.start("unshare", "--pid", "--fork", "--mount-proc", *run))
+    script = f"""
+        as_1000() {{
+            until echo 999 >/proc/sys/kernel/ns_last_pid; sh -c '[ $$ = 1000 ] && exec "$@"' - "$@"
+            do sleep 0.01; done
+        }}
+        unshare --pid --fork {first} plain 300
+        as_1000 {first} plain 300
+        as_1000 {second} plain 200
+        profixctl status >/dev/null  # Which writes the store, before the namespace ends.
+    """
+    run = ["profixctl", "run", "--name", "app", "--", "sh", "-ec", script]
+    finish(profix.start("unshare", "--pid", "--fork", "--mount-proc", "--kill-child", *run))
     assert quarters_of("-O2", "-O1") == shares(profix, "binary", "name")
 
 
@@ -254,6 +275,7 @@ def own_cgroup():
 
 def test_a_unit_is_followed_across_restarts(own_cgroup, profix):
     """The cgroup is made, filled and removed here, as systemd would."""
+    profix.start_daemon()
     assert "no unit named" in profix.refusal("attach", "--unit", own_cgroup.stem)
     assert "either" in profix.refusal("attach", "1", "--unit", own_cgroup.stem)
     for name, cpu_ms in (("first", CPU_MS), ("second", "200")):
@@ -269,6 +291,14 @@ def test_a_unit_is_followed_across_restarts(own_cgroup, profix):
         finish(app)
         own_cgroup.rmdir()
     assert quarters_of("first", "second") == shares(profix, "binary", "name")
+    own_cgroup.mkdir()
+    joins = f"echo $$ >{own_cgroup}/cgroup.procs; exec setpriv --reuid={NOBODY} $0 when-told 1"
+    service = profix.start("sh", "-c", joins, profix.build(HOST, WORK, plugin=False, name="own"))
+    service.stdout.readline()
+    profix.wait(lambda it: it["processes"])
+    assert [(it["name"], it["owner"]) for it in profix.query("status")["programs"]] == [("app", 0)]
+    assert own_cgroup.name in profix.refusal("attach", "--unit", own_cgroup.stem, user=NOBODY)
+    finish(service)
     assert profix.ctl("detach", "app").returncode == 0
     assert "no process" in profix.refusal("detach", "app")
 
@@ -283,7 +313,9 @@ def test_top_refreshes_in_a_terminal_unless_told_not_to(profix):
     with subprocess.Popen(command, env=profix.env, stdout=terminal) as top:
         os.close(terminal)
         while shown.count(b"three_quarters") < 3:
+            if not select.select([ours], [], [], PATIENCE)[0] or len(shown) > 10000:
+                break
             shown += os.read(ours, 4096)
         top.terminate()
     os.close(ours)
-    assert shown.count(b"\033[H") == 2
+    assert shown.count(b"three_quarters") == shown.count(b"\033[H") + 1 >= 3

@@ -68,7 +68,7 @@ def test_what_cannot_be_used_is_refused_with_its_cause_and_stores_nothing(profix
 def test_damage_never_crashes_the_reader(profix):
     program = profix.build(*SOURCES)
     whole = record(profix, program, "-e", "cpu-clock", "-F", "99").read_bytes()
-    profix.start_daemon()
+    daemon = profix.start_daemon()
     generator = random.Random(5)
     for _ in range(60):
         damaged = bytearray(whole)
@@ -78,4 +78,6 @@ def test_damage_never_crashes_the_reader(profix):
             )
         (profix.folder / "damaged").write_bytes(damaged)
         result = profix.ctl("import", "damaged", "--binary", program)
-        assert result.returncode == 0 or "worker" not in result.stderr
+        assert result.returncode in (0, 1)
+        assert "worker" not in result.stderr
+    assert daemon.poll() is None

@@ -53,6 +53,7 @@ def test_the_source_is_shown_as_text_until_it_changes(profix):
 
     shown = profix.ctl("show", "app", "explained").stdout
     assert re.search(rf"sampled +{LINE['chain']} {{10}}hash = .* \\u001b\[2J \*/\n", shown)
+    assert "rough estimate" in shown
     source.write_text("\n" + SOURCE)
     shown = profix.ctl("show", "app", "explained").stdout
     assert "has changed" in shown
