@@ -42,6 +42,7 @@ subdir('store')
 subdir('inference')
 subdir('jit')
 subdir('worker')
+subdir('train')
 subdir('daemon')
 subdir('ctl')
 

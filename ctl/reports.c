@@ -51,6 +51,17 @@ static void print_generation(const json_t *generation) {
         printf("      recipes for %s\n", recipes);
 }
 
+static void print_accuracy(const json_t *accuracy) {
+    if (integer(accuracy, "functions") == 0)
+        printf("  Repair:   cannot be judged until a function has both samples and burst counts\n");
+    else
+        printf("  Repair:   samples overlap the bursts by %.1f%% with gnn (%s weights) and %.1f%% "
+               "with flow, in %lld functions\n",
+               100 * number(accuracy, "gnn"),
+               json_is_true(json_object_get(accuracy, "local_weights")) ? "local" : "built-in",
+               100 * number(accuracy, "flow"), integer(accuracy, "functions"));
+}
+
 static void print_program(const json_t *program) {
     const json_t *jit = json_object_get(program, "jit"),
                  *processes = json_object_get(program, "processes");
@@ -73,6 +84,8 @@ static void print_program(const json_t *program) {
     printf("  Samples:  %lld (%.1f s of CPU time, %lld lost), by %s\n", integer(program, "samples"),
            number(program, "cpu_seconds"), integer(program, "lost_samples"), sampler);
     printf("  Bursts:   %lld\n", integer(program, "bursts"));
+    if (json_object_get(program, "accuracy"))
+        print_accuracy(json_object_get(program, "accuracy"));
     printf("  JIT:      %s%lld installed, %lld kept, %lld reverted\n",
            json_is_true(json_object_get(jit, "off")) ? "off; " : "", integer(jit, "installed"),
            integer(jit, "kept"), integer(jit, "reverted"));
@@ -107,12 +120,27 @@ static void print_programs(const json_t *programs) {
 }
 
 bool pfx_verb_status(const PfxVerb *verb, char **arguments, GError **error) {
+    gboolean with_accuracy = FALSE;
+    const GOptionEntry entries[] = {
+        { "accuracy", 0, 0, G_OPTION_ARG_NONE, &with_accuracy,
+          "Also judge the repair of samples by the bursts, which takes as long as an export",
+          NULL },
+        { 0 },
+    };
     bool json;
-    g_autoptr(Pfx__Query) query = pfx_parse_query(verb, arguments, NULL, false, &json, error);
-    g_auto(PfxAnswer) answer = { 0 };
+    g_autoptr(Pfx__Query) query = pfx_parse_query(verb, arguments, entries, false, &json, error);
+    g_auto(PfxAnswer) answer = { 0 }, accuracy = { 0 };
 
+    if (query && with_accuracy && !*query->name)
+        return pfx_fail(error, "--accuracy needs a program's name");
     if (!query || !pfx_ask(PFX__ENVELOPE__BODY_QUERY, query, &answer, error))
         return false;
+    if (with_accuracy) {
+        query->kind = PFX__QUERY__KIND__ACCURACY;
+        if (!pfx_ask(PFX__ENVELOPE__BODY_QUERY, query, &accuracy, error))
+            return false;
+        json_object_set(answer.json, "accuracy", accuracy.json);
+    }
     if (json)
         pfx_print_json(answer.json);
     else if (*query->name)

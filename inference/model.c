@@ -1,97 +1,119 @@
 #include "inference/model.h"
 
+#include "inference/layers.h"
+#include "inference/tensors.h"
 #include "inference/weights.h"
 
-#include <cblas.h>
 #include <math.h>
 
 PFX_EMBED(builtin_weights, PFX_EMBEDDED);
 
-enum { MAX_LAYERS = 32, MAX_WIDTH = 1024 };
+enum { MAX_LAYERS = 32, MAX_WIDTH = 1024, MAX_WINDOW = 1 << 20 };
+enum { BATCH_ROWS = 512 }; /* Enough for fast products, and few enough to stay in the cache. */
+enum { LOGIT, SCALE, OUTPUTS };
 
-/* A block is mixed with the means over its predecessors, its successors and its function. */
-enum { SELF, PREDECESSORS, SUCCESSORS, FUNCTION, VIEWS };
-
+/* An LSTM, then SAGEAttention. Each of the three steps adds to the state. */
 typedef struct {
-    const float *weight, *bias;
-    int inputs, outputs;
-} Linear;
+    PfxNorm sequence_norm, graph_norm, feed_norm;
+    PfxLstm sequence;
+    PfxLinear sage, merge, expand, contract;
+    PfxAttention attention;
+} Layer;
 
 struct PfxModel {
-    Linear embed, mix[MAX_LAYERS], update[MAX_LAYERS], head;
-    int layers;
+    size_t width, window;
+    PfxLinear embed, sage, fuse_sequence, fuse_graph, head;
+    PfxLstm sequence;
+    Layer layers[MAX_LAYERS];
+    int layer_count;
 };
 
 typedef struct {
-    json_t *header;
-    const char *data;
-    size_t size;
-} Tensors;
+    PfxTensors *tensors;
+    const char *prefix;
+    size_t width;
+} Loader;
 
-static const float *find_tensor(const Tensors *tensors, const char *layer, const char *part,
-                                size_t length) {
-    g_autofree char *name = g_strconcat(layer, ".", part, NULL);
-    json_int_t start, end;
-    const char *type;
+static const float *find(const Loader *loader, const char *name, const char *part, size_t length) {
+    g_autofree char *layer = g_strconcat(loader->prefix, name, NULL);
 
-    if (json_unpack(tensors->header, "{s:{s:s,s:[II]}}", name, "dtype", &type, "data_offsets",
-                    &start, &end) != 0 ||
-        !g_str_equal(type, "F32") || start < 0 || start > end || (size_t)end > tensors->size ||
-        (size_t)(end - start) != length * sizeof(float) ||
-        (uintptr_t)(tensors->data + start) % sizeof(float) != 0)
-        return NULL;
-    const float *values = (const float *)(tensors->data + start);
-    for (size_t i = 0; i < length; i++)
-        if (!isfinite(values[i]))
-            return NULL;
-    return values;
+    return pfx_tensors_find(loader->tensors, layer, part, length);
 }
 
-static bool load_linear(const Tensors *tensors, const char *name, int inputs, int outputs,
-                        Linear *linear, GError **error) {
-    *linear = (Linear){ find_tensor(tensors, name, "weight", (size_t)inputs * outputs),
-                        find_tensor(tensors, name, "bias", outputs), inputs, outputs };
-    return (linear->weight && linear->bias) ||
-           pfx_fail(error, "the weights are damaged: layer %s is missing or malformed", name);
+static PfxLinear load_linear(const Loader *loader, const char *name, size_t inputs,
+                             size_t outputs) {
+    const float *weight = find(loader, name, "weight", inputs * outputs);
+
+    return (PfxLinear){ weight, find(loader, name, "bias", outputs), inputs, outputs };
 }
 
-static bool load_layers(PfxModel *model, const Tensors *tensors, GError **error) {
-    int width;
+static PfxNorm load_norm(const Loader *loader, const char *name) {
+    PfxLinear diagonal = load_linear(loader, name, 1, loader->width);
 
-    if (json_unpack(tensors->header, "{s:{s:[i]}}", "embed.bias", "shape", &width) != 0 ||
-        width < 1 || width > MAX_WIDTH)
-        return pfx_fail(error, "the weights are damaged: no readable header");
-    for (; model->layers < MAX_LAYERS; model->layers++) {
-        g_autofree char *mix = g_strdup_printf("mix.%d", model->layers);
-        g_autofree char *update = g_strdup_printf("update.%d", model->layers);
-        g_autofree char *first_tensor = g_strconcat(mix, ".weight", NULL);
+    return (PfxNorm){ diagonal.weight, diagonal.bias, loader->width };
+}
 
-        if (!json_object_get(tensors->header, first_tensor))
-            break;
-        if (!load_linear(tensors, mix, VIEWS * width, width, &model->mix[model->layers], error) ||
-            !load_linear(tensors, update, width, width, &model->update[model->layers], error))
-            return false;
+static PfxLstm load_lstm(const Loader *loader) {
+    static const char *const names[] = { "sequence.directions.0", "sequence.directions.1" };
+    size_t width = loader->width, hidden = width / 2, gates = 4 * hidden;
+    PfxLstm lstm;
+
+    for (int i = 0; i < 2; i++) {
+        lstm.input[i] = (PfxLinear){ find(loader, names[i], "weight_ih_l0", width * gates),
+                                     find(loader, names[i], "bias_ih_l0", gates), width, gates };
+        lstm.recurrent[i] =
+            (PfxLinear){ find(loader, names[i], "weight_hh_l0", hidden * gates),
+                         find(loader, names[i], "bias_hh_l0", gates), hidden, gates };
     }
-    return load_linear(tensors, "embed", PFX_FEATURES, width, &model->embed, error) &&
-           load_linear(tensors, "head", width, 1, &model->head, error);
+    return lstm;
+}
+
+static Layer load_layer(PfxTensors *tensors, int number, size_t width) {
+    g_autofree char *prefix = g_strdup_printf("layers.%d.", number);
+    const Loader *loader = &(Loader){ tensors, prefix, width };
+
+    return (Layer){
+        .sequence_norm = load_norm(loader, "sequence_norm"),
+        .graph_norm = load_norm(loader, "graph_norm"),
+        .feed_norm = load_norm(loader, "feed_norm"),
+        .sequence = load_lstm(loader),
+        .sage = load_linear(loader, "graph.sage.linear", 4 * width, width),
+        .merge = load_linear(loader, "merge", width, width),
+        .expand = load_linear(loader, "expand", width, 2 * width),
+        .contract = load_linear(loader, "contract", 2 * width, width),
+        .attention = { load_linear(loader, "graph.gat.values", width, width),
+                       load_linear(loader, "graph.gat.scores", width, 2 * PFX_HEADS) },
+    };
 }
 
 PfxModel *pfx_model_load(const char *bytes, size_t size, GError **error) {
+    g_auto(PfxTensors) tensors = pfx_tensors_open(bytes, size);
     g_autoptr(PfxModel) model = g_new0(PfxModel, 1);
-    uint64_t header_size = UINT64_MAX;
 
-    if (size >= sizeof header_size)
-        memcpy(&header_size, bytes, sizeof header_size);
-    if (size < sizeof header_size || header_size > size - sizeof header_size) {
-        pfx_fail(error, "the weights are damaged: the file is cut short");
+    pfx_tensors_setting(&tensors, "features", PFX_FEATURES, PFX_FEATURES);
+    pfx_tensors_setting(&tensors, "ablations", 0, 0);
+    model->window = pfx_tensors_setting(&tensors, "window", 1, MAX_WINDOW);
+    model->layer_count = pfx_tensors_setting(&tensors, "layers", 1, MAX_LAYERS);
+    size_t width = pfx_tensors_setting(&tensors, "width", PFX_HEADS, MAX_WIDTH);
+    const Loader *loader = &(Loader){ &tensors, "", width };
+
+    if (width % PFX_HEADS != 0)
+        pfx_fail(&tensors.failure, "'width' must be a multiple of %d", PFX_HEADS);
+    model->width = width;
+    model->embed = load_linear(loader, "embed", 3 * PFX_FEATURES, width);
+    model->sequence = load_lstm(loader);
+    model->sage = load_linear(loader, "sage.linear", 4 * width, width);
+    model->fuse_sequence = load_linear(loader, "fuse_sequence", width, width);
+    model->fuse_graph = load_linear(loader, "fuse_graph", width, width);
+    model->head = load_linear(loader, "head", width, OUTPUTS);
+    for (int i = 0; i < model->layer_count; i++)
+        model->layers[i] = load_layer(&tensors, i, width);
+    if (tensors.failure) {
+        pfx_fail(error, "the weights are damaged, or are another model's: %s",
+                 tensors.failure->message);
         return NULL;
     }
-    g_autoptr(json_t) header = json_loadb(bytes + sizeof header_size, header_size, 0, NULL);
-    size_t data_start = sizeof header_size + header_size;
-
-    return load_layers(model, &(Tensors){ header, bytes + data_start, size - data_start }, error)
-               ? g_steal_pointer(&model)
-               : NULL;
+    return g_steal_pointer(&model);
 }
 
 PfxModel *pfx_model_load_builtin(GError **error) {
@@ -102,62 +124,76 @@ void pfx_model_free(PfxModel *model) {
     g_free(model);
 }
 
-/* out += in * weight^T + bias */
-static void add_linear(const Linear *linear, const float *in, float *out, size_t rows) {
-    for (size_t row = 0; row < rows; row++)
-        cblas_saxpy(linear->outputs, 1, linear->bias, 1, out + row * linear->outputs, 1);
-    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, (int)rows, linear->outputs, linear->inputs,
-                1, in, linear->inputs, linear->weight, linear->inputs, 1, out, linear->outputs);
+static float *encode(const PfxModel *model, const PfxRows *rows, PfxInput *const *inputs) {
+    size_t size = rows->count * model->width;
+    float *state = pfx_embed(&model->embed, rows, inputs);
+    g_autofree float *sequence = g_new0(float, size), *graph = pfx_sage(&model->sage, rows, state);
+
+    pfx_add_lstm(&model->sequence, rows, state, sequence);
+    pfx_relu(graph, size);
+    pfx_add_linear(&model->fuse_sequence, sequence, rows->count, state);
+    pfx_add_linear(&model->fuse_graph, graph, rows->count, state);
+    return state;
 }
 
-static float *apply_with_relu(const Linear *linear, const float *in, size_t rows) {
-    float *out = g_new0(float, rows * linear->outputs);
+static void refine(const Layer *layer, const PfxRows *rows, float *state) {
+    g_autofree float *for_sequence = pfx_normalised(&layer->sequence_norm, state, rows->count);
+    pfx_add_lstm(&layer->sequence, rows, for_sequence, state);
 
-    add_linear(linear, in, out, rows);
-    for (size_t i = 0; i < rows * linear->outputs; i++)
-        out[i] = MAX(out[i], 0);
-    return out;
+    g_autofree float *for_graph = pfx_normalised(&layer->graph_norm, state, rows->count);
+    g_autofree float *messages = pfx_sage(&layer->sage, rows, for_graph);
+    pfx_add_attention(&layer->attention, rows, for_graph, messages);
+    pfx_relu(messages, rows->count * layer->sage.outputs);
+    pfx_add_linear(&layer->merge, messages, rows->count, state);
+
+    g_autofree float *for_feed = pfx_normalised(&layer->feed_norm, state, rows->count);
+    g_autofree float *expanded = pfx_linear(&layer->expand, for_feed, rows->count);
+    pfx_relu(expanded, rows->count * layer->expand.outputs);
+    pfx_add_linear(&layer->contract, expanded, rows->count, state);
 }
 
-static float *gather_views(const PfxGraph *graph, const float *state, int width) {
-    size_t rows = graph->block_count;
-    float *views = g_new0(float, rows *VIEWS *width);
-    g_autofree float *degrees = g_new0(float, rows *VIEWS), *mean = g_new0(float, width);
+/* A softmax gives each block's share, and the blocks vote on their total with those shares. */
+static void read_off(const float *outputs, size_t blocks, float *log_rates) {
+    double peak = outputs[LOGIT], sum = 0, votes = 0;
 
-    for (guint i = 0; i < graph->edges->len; i++) {
-        PfxEdge edge = g_array_index(graph->edges, PfxEdge, i);
-        size_t into = (size_t)edge.to * VIEWS + PREDECESSORS,
-               from = (size_t)edge.from * VIEWS + SUCCESSORS;
+    for (size_t i = 0; i < blocks; i++)
+        peak = MAX(peak, outputs[i * OUTPUTS + LOGIT]);
+    for (size_t i = 0; i < blocks; i++) {
+        double weight = exp(outputs[i * OUTPUTS + LOGIT] - peak);
 
-        cblas_saxpy(width, 1, state + (size_t)edge.from * width, 1, views + into * width, 1);
-        cblas_saxpy(width, 1, state + (size_t)edge.to * width, 1, views + from * width, 1);
-        degrees[into]++;
-        degrees[from]++;
+        sum += weight;
+        votes += weight * outputs[i * OUTPUTS + SCALE];
     }
-    for (size_t row = 0; row < rows; row++)
-        cblas_saxpy(width, 1 / (float)rows, state + row * width, 1, mean, 1);
-    for (size_t row = 0; row < rows; row++) {
-        size_t first = row * VIEWS;
-
-        cblas_scopy(width, state + row * width, 1, views + (first + SELF) * width, 1);
-        cblas_scopy(width, mean, 1, views + (first + FUNCTION) * width, 1);
-        for (size_t view = first + PREDECESSORS; view <= first + SUCCESSORS; view++)
-            cblas_sscal(width, 1 / MAX(degrees[view], 1), views + view * width, 1);
-    }
-    return views;
+    for (size_t i = 0; i < blocks; i++)
+        log_rates[i] = (float)(outputs[i * OUTPUTS + LOGIT] - peak - log(sum) + votes / sum);
 }
 
-float *pfx_model_predict(const PfxModel *model, const PfxGraph *graph, const float *features) {
-    size_t rows = graph->block_count;
-    g_autofree float *state = apply_with_relu(&model->embed, features, rows);
-    float *log_rates = g_new0(float, rows);
+static void predict_batch(const PfxModel *model, PfxInput *const *inputs, size_t count,
+                          float *log_rates) {
+    g_autoptr(PfxRows) rows = pfx_rows_of(inputs, count, model->window);
+    g_autofree float *state = encode(model, rows, inputs);
 
-    for (int layer = 0; layer < model->layers; layer++) {
-        g_autofree float *views = gather_views(graph, state, model->embed.outputs);
-        g_autofree float *mixed = apply_with_relu(&model->mix[layer], views, rows);
+    for (int i = 0; i < model->layer_count; i++)
+        refine(&model->layers[i], rows, state);
+    g_autofree float *outputs = pfx_linear(&model->head, state, rows->count);
+    pfx_average_equals(rows, outputs, OUTPUTS, OUTPUTS);
+    for (size_t i = 0, first = 0; i < count; first += inputs[i++]->graph->block_count)
+        read_off(outputs + first * OUTPUTS, inputs[i]->graph->block_count, log_rates + first);
+}
 
-        add_linear(&model->update[layer], mixed, state, rows);
+float *pfx_model_predict(const PfxModel *model, PfxInput *const *inputs, size_t count) {
+    size_t total = 0, done = 0;
+
+    for (size_t i = 0; i < count; i++)
+        total += inputs[i]->graph->block_count;
+    float *log_rates = g_new(float, total);
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        size_t rows = 0;
+
+        while (end < count && rows < BATCH_ROWS)
+            rows += inputs[end++]->graph->block_count;
+        predict_batch(model, inputs + first, end - first, log_rates + done);
+        done += rows;
     }
-    add_linear(&model->head, state, log_rates, rows);
     return log_rates;
 }

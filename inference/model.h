@@ -11,6 +11,6 @@ PfxModel *pfx_model_load_builtin(GError **error);
 void pfx_model_free(PfxModel *model);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PfxModel, pfx_model_free)
 
-/* Returns, for each block, the logarithm of its executions per nanosecond; see pfx_sample_mass().
- */
-float *pfx_model_predict(const PfxModel *model, const PfxGraph *graph, const float *features);
+/* Returns, for each block of each input in turn, the logarithm of its executions per nanosecond of
+ * the time that its function's pfx_sample_mass() stands for. */
+float *pfx_model_predict(const PfxModel *model, PfxInput *const *inputs, size_t count);

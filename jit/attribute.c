@@ -1,40 +1,40 @@
 #include "jit/attribute.h"
 
 #include "binary/inline_stacks.h"
+#include "jit/tally.h"
+#include "jit/target.h"
 
 #include <llvm-c/DebugInfo.h>
 
-/* One copy of one block in machine code. */
-typedef struct {
-    uint64_t key;
-    PfxBlockSamples *block;
-    float samples, bytes;
-} Copy;
-
 typedef struct {
     PfxCatalog *catalog;
+    PfxBinary *binary;
     uint64_t *addresses;
     const double *samples;
     bool *is_hot;
     size_t count;
-    GHashTable *copies, *counted_names;
+    GHashTable *counted_names;
+    LLVMDisasmContextRef disassembler;
+    PfxTally *tally;
     double attributed;
 
-    /* Code without a location, such as a spill, counts towards the code before it. */
-    const PfxPlace *previous;
-    uint64_t previous_copy;
-    double unplaced_samples; /* Or, at the start of a function, towards the code after it. */
-    bool unplaced_are_hot;
+    /* Of the machine function under way. */
+    const char *name;
+    GArray *code;    /* PfxInstruction */
+    GArray *origins; /* An Origin for each. */
+    GArray *sites;   /* PfxSite */
 } Attribution;
 
-static uint64_t mix(uint64_t hash, uint64_t value) {
-    hash = (hash ^ value) * UINT64_C(0x9e3779b97f4a7c15);
-    return hash ^ hash >> 32;
-}
+/* The sites of an instruction: its own, then those of the calls through which it was inlined. */
+typedef struct {
+    uint32_t first, count;
+    bool is_placed; /* Otherwise its own is missing. */
+    bool is_hot;
+} Origin;
 
 static uint64_t mix_text(uint64_t hash, const char *text, size_t length) {
     for (size_t i = 0; i < length; i++)
-        hash = mix(hash, (unsigned char)text[i]);
+        hash = pfx_mix(hash, (unsigned char)text[i]);
     return hash;
 }
 
@@ -43,8 +43,8 @@ static uint64_t mix_frame(uint64_t hash, const char *function, size_t length, un
     hash = mix_text(hash, function, length);
     if (line == 0)
         return hash;
-    hash = mix(hash, (uint64_t)line << 32 | column);
-    return mix(hash, pfx_llvm_base_discriminator(discriminator));
+    hash = pfx_mix(hash, (uint64_t)line << 32 | column);
+    return pfx_mix(hash, pfx_llvm_base_discriminator(discriminator));
 }
 
 static uint64_t mix_dwarf_frame(uint64_t hash, const PfxFrame *frame) {
@@ -140,87 +140,110 @@ static const PfxPlace *find_place(const PfxCatalog *catalog, const PfxFrame *fra
     return best;
 }
 
-static PfxBlockSamples *samples_at(const PfxPlace *place, bool is_hot) {
-    PfxFunction *function = place->function;
+static Origin find_origin(Attribution *attribution, const PfxCodeRun *run) {
+    Origin origin = { .first = attribution->sites->len };
 
-    if (!function->samples)
-        function->samples = g_new0(PfxBlockSamples, function->graph->block_count);
-    function->is_hot |= is_hot;
-    return &function->samples[place->block];
+    for (size_t inner = 0, used; inner < run->depth; inner += used) {
+        PfxSite site = {
+            .place =
+                find_place(attribution->catalog, run->frames + inner, run->depth - inner, &used),
+            .repeats = (float)pfx_llvm_duplication_factor(run->frames[inner].discriminator),
+        };
+
+        if (!site.place)
+            continue;
+        for (size_t i = inner + used; i < run->depth; i++)
+            site.copy = mix_dwarf_frame(site.copy, &run->frames[i]);
+        g_array_append_val(attribution->sites, site);
+        origin.is_placed |= inner == 0;
+        origin.count++;
+    }
+    return origin;
 }
 
-static void add_to_copies(Attribution *attribution, const PfxPlace *first, uint64_t copy_key,
-                          float samples, float bytes, bool is_hot) {
-    float sharers = 0;
+/* Code without a location, such as a spill, counts towards the code before it; at the start of a
+ * stretch, towards the code after it. Returns for each instruction the origin that stands in. */
+static const Origin **choose_stand_ins(const PfxInstruction *code, const Origin *origins,
+                                       size_t count) {
+    const Origin **chosen = g_new0(const Origin *, count + 1);
 
-    for (const PfxPlace *place = first; place; place = place->next)
-        sharers++;
-    for (const PfxPlace *place = first; place; place = place->next) {
-        uint64_t key = mix(mix(copy_key, place->function->id), place->block);
-        Copy *copy = g_hash_table_lookup(attribution->copies, &key);
+    for (size_t i = 0; i < count; i++)
+        if (origins[i].is_placed)
+            chosen[i] = &origins[i];
+        else if (i > 0 && code[i - 1].stretch == code[i].stretch)
+            chosen[i] = chosen[i - 1];
+    for (size_t i = count; i-- > 1;)
+        if (!chosen[i - 1] && code[i - 1].stretch == code[i].stretch)
+            chosen[i - 1] = chosen[i];
+    for (size_t i = 1; i < count; i++)
+        if (!chosen[i])
+            chosen[i] = chosen[i - 1];
+    return chosen;
+}
 
-        if (!copy) {
-            copy = g_new0(Copy, 1);
-            copy->key = key;
-            g_hash_table_add(attribution->copies, copy);
+static void mark_hot(const PfxSite *site) {
+    for (const PfxPlace *place = site->place; place; place = place->next)
+        place->function->is_hot = true;
+}
+
+static void finish_function(Attribution *attribution) {
+    PfxInstruction *code = (PfxInstruction *)attribution->code->data;
+    const Origin *origins = (const Origin *)attribution->origins->data;
+    const PfxSite *sites = (const PfxSite *)attribution->sites->data;
+    size_t count = attribution->code->len;
+
+    pfx_find_stretches(code, count);
+    g_autofree const Origin **stand_ins = choose_stand_ins(code, origins, count);
+    bool is_counted = count && g_hash_table_contains(attribution->counted_names, attribution->name);
+
+    for (size_t i = 0; i < count; i++) {
+        for (uint32_t call = origins[i].is_placed; call < origins[i].count; call++) {
+            pfx_tally_inlined(attribution->tally, &sites[origins[i].first + call], &code[i]);
+            if (origins[i].is_hot)
+                mark_hot(&sites[origins[i].first + call]);
         }
-        copy->block = samples_at(place, is_hot);
-        copy->samples += samples / sharers;
-        copy->bytes += bytes / sharers;
+        if (!stand_ins[i])
+            continue;
+        const PfxSite *own = &sites[stand_ins[i]->first];
+        PfxFunction *inner = own->place->function;
+
+        pfx_tally_own(attribution->tally, own, &code[i], origins[i].is_placed);
+        if (origins[i].is_hot)
+            mark_hot(own);
+        attribution->attributed += code[i].samples;
+        if (is_counted && g_strcmp0(inner->source_name, attribution->name) != 0)
+            inner->samples_in_counted_callers += code[i].samples;
     }
+    pfx_tally_flush(attribution->tally);
+    g_array_set_size(attribution->code, 0);
+    g_array_set_size(attribution->origins, 0);
+    g_array_set_size(attribution->sites, 0);
 }
 
 static void attribute_run(const PfxCodeRun *run, void *data) {
     Attribution *attribution = data;
-    size_t index =
+    const uint8_t *bytes = pfx_binary_code(attribution->binary, run->address, run->size);
+    size_t next =
         pfx_count_below(attribution->addresses, attribution->count, sizeof(uint64_t), run->address);
-    double samples = 0;
-    bool is_hot = false;
-    size_t used;
 
-    for (; index < attribution->count && attribution->addresses[index] < run->address + run->size;
-         index++) {
-        samples += attribution->samples[index];
-        is_hot |= attribution->is_hot[index];
+    if (run->starts_function)
+        finish_function(attribution);
+    attribution->name = run->frames[run->depth - 1].function;
+    Origin origin = find_origin(attribution, run);
+    for (uint64_t done = 0; bytes && done < run->size;) {
+        PfxInstruction instruction = pfx_target_decode(attribution->disassembler, bytes + done,
+                                                       run->size - done, run->address + done);
+
+        done += instruction.size;
+        origin.is_hot = false;
+        for (; next < attribution->count && attribution->addresses[next] < run->address + done;
+             next++) {
+            instruction.samples += (float)attribution->samples[next];
+            origin.is_hot |= attribution->is_hot[next];
+        }
+        g_array_append_val(attribution->code, instruction);
+        g_array_append_val(attribution->origins, origin);
     }
-
-    const PfxPlace *place = find_place(attribution->catalog, run->frames, run->depth, &used);
-    if (place || run->starts_function) {
-        attribution->previous = place;
-        attribution->previous_copy = 0;
-        for (size_t i = used; i < run->depth; i++)
-            attribution->previous_copy =
-                mix_dwarf_frame(attribution->previous_copy, &run->frames[i]);
-    }
-    if (run->starts_function) {
-        attribution->unplaced_samples = 0;
-        attribution->unplaced_are_hot = false;
-    }
-    attribution->unplaced_samples += samples;
-    attribution->unplaced_are_hot |= is_hot;
-    if (attribution->previous) {
-        /* Unrolled code holds several executions of its block. */
-        float bytes =
-            (float)run->size / (float)pfx_llvm_duplication_factor(run->frames[0].discriminator);
-
-        add_to_copies(attribution, attribution->previous, attribution->previous_copy,
-                      (float)attribution->unplaced_samples, bytes, attribution->unplaced_are_hot);
-        attribution->attributed += attribution->unplaced_samples;
-        attribution->unplaced_samples = 0;
-        attribution->unplaced_are_hot = false;
-    }
-
-    for (size_t outer = used; samples > 0 && outer < run->depth; outer += used)
-        for (place =
-                 find_place(attribution->catalog, run->frames + outer, run->depth - outer, &used);
-             place; place = place->next)
-            samples_at(place, is_hot)->inlined_samples += (float)samples;
-
-    PfxFunction *inner = attribution->previous ? attribution->previous->function : NULL;
-    const char *outermost = run->frames[run->depth - 1].function;
-    if (inner && g_strcmp0(inner->source_name, outermost) != 0 &&
-        g_hash_table_contains(attribution->counted_names, outermost))
-        inner->samples_in_counted_callers += samples;
 }
 
 static GHashTable *names_of_counted(const PfxCatalog *catalog) {
@@ -248,12 +271,22 @@ double pfx_attribute_samples(PfxCatalog *catalog, PfxBinary *binary, const Pfx__
     g_autofree uint64_t *addresses = g_new(uint64_t, evidence->n_offsets + 1);
     g_autofree double *samples = g_new(double, evidence->n_offsets + 1);
     g_autofree bool *is_hot = g_new(bool, evidence->n_offsets + 1);
-    g_autoptr(GHashTable) copies = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     g_autoptr(GHashTable) counted_names = names_of_counted(catalog);
-    Attribution attribution = { catalog, addresses,        samples,
-                                is_hot,  .copies = copies, .counted_names = counted_names };
-    GHashTableIter iterator;
-    Copy *copy;
+    g_autoptr(PfxTally) tally = pfx_tally_new();
+    g_autoptr(GArray) code = g_array_new(FALSE, FALSE, sizeof(PfxInstruction));
+    g_autoptr(GArray) origins = g_array_new(FALSE, FALSE, sizeof(Origin));
+    g_autoptr(GArray) sites = g_array_new(FALSE, FALSE, sizeof(PfxSite));
+    Attribution attribution = { catalog,
+                                binary,
+                                addresses,
+                                samples,
+                                is_hot,
+                                .counted_names = counted_names,
+                                .disassembler = pfx_target_disassembler(),
+                                .tally = tally,
+                                .code = code,
+                                .origins = origins,
+                                .sites = sites };
 
     for (size_t i = 0; i < evidence->n_offsets; i++) {
         uint64_t offset = evidence->offsets[i], address = pfx_binary_address(binary, offset);
@@ -265,12 +298,7 @@ double pfx_attribute_samples(PfxCatalog *catalog, PfxBinary *binary, const Pfx__
         is_hot[attribution.count++] = evidence->origin || is_in_hot_symbol(binary, offset, compile);
     }
     pfx_walk_code(binary, addresses, attribution.count, attribute_run, &attribution);
-
-    g_hash_table_iter_init(&iterator, copies);
-    while (g_hash_table_iter_next(&iterator, (void **)&copy, NULL)) {
-        copy->block->samples += copy->samples;
-        copy->block->density += copy->samples / copy->bytes;
-        copy->block->code_bytes = MAX(copy->block->code_bytes, copy->bytes);
-    }
+    finish_function(&attribution);
+    LLVMDisasmDispose(attribution.disassembler);
     return attribution.attributed;
 }

@@ -1,5 +1,7 @@
 #include "jit/graphs.h"
 
+#include "jit/hints.h"
+
 bool pfx_add_clang_counters(PfxSession *session, LLVMModuleRef module, GError **error) {
     return pfx_run_passes(session, module, "pgo-instr-gen", NULL, error);
 }
@@ -75,7 +77,7 @@ static PfxOperation operation_of(LLVMValueRef instruction) {
     case LLVMCall:
     case LLVMInvoke:
         if (pfx_ir_calls(instruction, "llvm.") && !pfx_ir_calls(instruction, "llvm.mem"))
-            return PFX_OP_ANY;
+            return PFX_OP_INTRINSIC;
         return LLVMIsAFunction(LLVMGetCalledValue(instruction)) ? PFX_OP_CALL
                                                                 : PFX_OP_INDIRECT_CALL;
     case LLVMFAdd:
@@ -92,8 +94,20 @@ static PfxOperation operation_of(LLVMValueRef instruction) {
         return PFX_OP_MULTIPLY_OR_DIVIDE;
     case LLVMUnreachable:
         return PFX_OP_UNREACHABLE;
+    case LLVMAdd:
+    case LLVMSub:
+        return PFX_OP_ADD;
+    case LLVMAnd:
+    case LLVMOr:
+    case LLVMXor:
+    case LLVMShl:
+    case LLVMLShr:
+    case LLVMAShr:
+        return PFX_OP_LOGIC;
+    case LLVMSelect:
+        return PFX_OP_SELECT;
     default:
-        return PFX_OP_ANY;
+        return LLVMIsACastInst(instruction) ? PFX_OP_CAST : PFX_OP_ANY;
     }
 }
 
@@ -140,6 +154,7 @@ PfxGraph *pfx_graph_of(LLVMValueRef function) {
         g_new0(uint32_t, count); /* 1 + block; a switch repeats edges. */
     g_autoptr(GHashTable) number_of = g_hash_table_new(NULL, NULL);
 
+    graph->is_address_taken = pfx_llvm_is_address_taken(function);
     LLVMGetBasicBlocks(function, blocks);
     pfx_llvm_estimate_blocks(function, estimates);
     for (uint32_t i = 0; i < count; i++)
@@ -152,12 +167,14 @@ PfxGraph *pfx_graph_of(LLVMValueRef function) {
         graph->blocks[number].loop_depth = estimates[number].loop_depth;
         graph->blocks[number].is_loop_header = estimates[number].is_loop_header;
         graph->blocks[number].is_uncounted = follows_tail_call(blocks[number]);
+        graph->blocks[number].hints |= pfx_block_hints(blocks[number]);
         PFX_EACH_INSTRUCTION(instruction, blocks[number])
             add_instruction(graph, number, instruction);
         for (unsigned i = 0; i < LLVMGetNumSuccessors(terminator); i++) {
             LLVMBasicBlockRef successor = LLVMGetSuccessor(terminator, i);
             PfxEdge edge = { number, GPOINTER_TO_UINT(g_hash_table_lookup(number_of, successor)) };
 
+            graph->blocks[edge.to].hints |= pfx_successor_hints(terminator, i);
             if (last_source[edge.to] != number + 1)
                 g_array_append_val(graph->edges, edge);
             last_source[edge.to] = number + 1;

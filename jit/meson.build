@@ -23,6 +23,6 @@ jit = declare_dependency(
     'counting.c', 'escapes.c', 'graphs.c', 'labels.c', 'link.c', 'liveness.c', 'loops.cpp',
     'modules.c', 'object.c', 'polls.c', 'profdata.c', 'recipes.c', 'records.c', 'region.c',
     'rescue.c', 'safety.c', 'shortcuts.c', 'symbol_file.c', 'units.c', 'waiting.c', 'work.c',
-    'x86_64.c', runtimes,
+    'x86_64.c', 'hints.c', 'tally.c', runtimes,
     dependencies: jit_libraries),
   dependencies: jit_libraries)

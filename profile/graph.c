@@ -22,9 +22,10 @@ void pfx_graph_free(PfxGraph *graph) {
     g_free(graph);
 }
 
-bool pfx_was_sampled(const PfxGraph *graph, const PfxBlockSamples *samples) {
+bool pfx_was_sampled(const PfxGraph *graph, const PfxBlockSamples *samples, bool or_beside) {
     for (uint32_t i = 0; samples && i < graph->block_count; i++)
-        if (samples[i].samples > 0 || samples[i].inlined_samples > 0)
+        if (samples[i].samples > 0 || samples[i].inlined_samples > 0 ||
+            (or_beside && samples[i].stretch.mean > 0))
             return true;
     return false;
 }
@@ -64,4 +65,28 @@ GArray *pfx_graph_edges_with_sink(const PfxGraph *graph) {
                 }
         }
     return result;
+}
+
+double pfx_sample_mass(const PfxGraph *graph, const PfxBlockSamples *samples) {
+    double mass = PFX_LEAST_MASS;
+
+    for (uint32_t i = 0; i < graph->block_count; i++)
+        mass += samples[i].samples;
+    return mass;
+}
+
+double pfx_total(const PfxGraph *graph, const double *counts) {
+    double sum = 0;
+
+    for (uint32_t i = 0; counts && i < graph->block_count; i++)
+        sum += counts[i];
+    return sum;
+}
+
+double pfx_overlap(const PfxGraph *graph, const double *left, const double *right) {
+    double left_total = pfx_total(graph, left), right_total = pfx_total(graph, right), shared = 0;
+
+    for (uint32_t i = 0; left_total > 0 && right_total > 0 && i < graph->block_count; i++)
+        shared += MIN(left[i] / left_total, right[i] / right_total);
+    return shared;
 }

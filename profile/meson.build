@@ -1,3 +1,4 @@
 profile = declare_dependency(
-  link_with: static_library('profile', 'graph.c', 'counts.c', 'perf_data.c', dependencies: common),
-  dependencies: common)
+  link_with: static_library('profile', 'counts.c', 'graph.c', 'machine_code.c', 'perf_data.c',
+    'structure.c', dependencies: [common, libm]),
+  dependencies: [common, libm])

@@ -235,6 +235,16 @@ static void load_counts(const Loader *loader) {
     }
 }
 
+static void load_weights(PfxStore *store, Pfx__Job *job) {
+    g_autofree char *path = g_build_filename(store->dir, "weights.safetensors", NULL);
+
+    if (!store->failure && g_file_test(path, G_FILE_TEST_EXISTS) &&
+        g_file_get_contents(path, (char **)&job->weights.data, &job->weights.len,
+                            &store->failure) &&
+        job->weights.len == 0)
+        pfx_fail(&store->failure, "%s is empty", path);
+}
+
 bool pfx_store_load(PfxStore *store, const PfxProgramQuery *query, int64_t since,
                     const PfxFile *only, Pfx__Job *job, PfxFds *files, GError **error) {
     g_autoptr(GHashTable) index_of = g_hash_table_new(NULL, NULL);
@@ -242,7 +252,9 @@ bool pfx_store_load(PfxStore *store, const PfxProgramQuery *query, int64_t since
     Loader loader = { store, pfx_store_find_program(store, query), since, job, index_of };
     load_binaries(&loader, only ? pfx_store_keep_file(store, query->owner, only) : 0, files);
     load_samples(&loader);
-    if (job->task_case != PFX__JOB__TASK_QUERY || job->query->kind != PFX__QUERY__KIND__TOP)
+    if (job->task_case != PFX__JOB__TASK_QUERY || job->query->kind != PFX__QUERY__KIND__TOP) {
         load_counts(&loader);
+        load_weights(store, job);
+    }
     return pfx_sql_commit(store, error);
 }

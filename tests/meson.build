@@ -4,10 +4,12 @@ unit_tests = {
   'budget': [common],
   'flow': [worker],
   'hotspots': [daemon],
+  'machine_code': [worker],
   'model': [inference],
   'options': [ctl],
   'sandbox': [worker],
   'store': [store],
+  'structure': [profile],
   'trial': [daemon],
   'wire': [common],
 }

@@ -1,90 +1,106 @@
-"""Joins the features that `profixctl export --format features` wrote with instrumented counts."""
+"""Examples: the features that C extracts from samples, beside the true counts."""
 
 import json
-from collections import defaultdict
-from collections.abc import Sequence
+import pickle
+import random
+import subprocess
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from model import Graphs
+from counts import Counters, Counts, Line, read_counters, simulated_burst, solve
+from rows import Function
 
-OUTSIDE = -1  # The node that joins a function's exits to its entry.
+REPLAY = Path(__file__).resolve().parents[1] / "build/train/replay"
+SOURCES = ["timer", "branches"]
+MIN_BLOCKS = 5  # Of the functions that a score is over.
+DEPTHS = (2000, 6000, 14000, 40000)  # Samples; a minute at the default rate gives the third.
+JUDGED_DEPTH, DEPTH_WITH_BURSTS = DEPTHS[2], DEPTHS[1]
+MAX_THIN_BURST = 199
 
 
 @dataclass
-class Example:
-    features: Tensor
-    edges: Tensor
+class Example(Function):
+    name: str
+    samples: float
     time_ns: float
-    counts: Tensor
+    counts: Counts
+    groups: dict[str, int]
+
+    @property
+    def is_judged(self) -> bool:
+        return len(self.counts) >= MIN_BLOCKS and self.samples > 0 and bool(self.counts.any())
 
 
-def read_counters(path: Path) -> dict[tuple[str, str], list[int]]:
-    """Reads an IR-level .proftext into counters by name and hash."""
-    counters = {}
-    for record in path.read_text().split("\n\n"):
-        lines = [line for line in record.splitlines() if line and line[0] not in "#:"]
-        if lines:
-            name, graph_hash, length, *rest = lines
-            counters[name, graph_hash] = [int(count) for count in rest[: int(length)]]
-    return counters
+@dataclass
+class Evidence:
+    """For build/train/replay."""
+
+    period_ns: int
+    samples: list[list[int]]
+    bursts: list[tuple[str, str, list[int]]]
+
+    def replay(self, binary: Path | str, output: str, *weights: Path) -> bytes:
+        command = [REPLAY, binary, output, *weights]
+        return subprocess.check_output(command, input=json.dumps(vars(self)).encode())
 
 
-def block_counts(blocks: int, edges: Sequence[Sequence[int]], known: dict[int, int]) -> list[int]:
-    """Derives every block's count from the counted blocks, as flow conservation dictates."""
-    sources = {source for source, _ in edges}
-    arcs = [(source, target) for source, target in edges] + [(OUTSIDE, 0)]
-    arcs += [(block, OUTSIDE) for block in range(blocks) if block not in sources]
-    sides: dict[tuple[int, int], list[int]] = defaultdict(list)
-    for arc, ends in enumerate(arcs):
-        for side, block in enumerate(ends):
-            sides[block, side].append(arc)
-
-    counts, flows = dict(known), dict[int, int]()
-    progress = True
-    while progress:
-        before = len(counts) + len(flows)
-        for (block, _), side_arcs in sides.items():
-            unknown = [arc for arc in side_arcs if arc not in flows]
-            total = sum(flows.get(arc, 0) for arc in side_arcs)
-            if not unknown:
-                counts.setdefault(block, total)
-            elif block in counts and len(unknown) == 1:
-                flows[unknown[0]] = max(counts[block] - total, 0)
-        progress = len(counts) + len(flows) > before
-    return [counts.get(block, 0) for block in range(blocks)]
+def parse(features: bytes) -> list[Line]:
+    return [json.loads(line) for line in features.splitlines()]
 
 
-def read_run(path: Path) -> list[Example]:
-    """Reads PROGRAM.INPUT.REPEATS.jsonl; PROGRAM.INPUT.proftext has one repeat's counts."""
-    program, workload_input, repeats = path.stem.split(".")
-    counters = read_counters(path.with_name(f"{program}.{workload_input}.proftext"))
-    examples = []
-    for line in path.read_text().splitlines():
-        function = json.loads(line)
-        values = counters.get((function["name"], function["hash"]), [])
-        if not any(values):
-            continue
-        pairs = zip(function["counters"], values, strict=True)
-        known = {block: value for block, value in pairs if block is not None}
-        counts = block_counts(len(function["features"]), function["edges"], known)
-        examples.append(
-            Example(
-                torch.tensor(function["features"]),
-                torch.tensor(function["edges"], dtype=torch.long).reshape(-1, 2),
-                function["time_ns"],
-                torch.tensor(counts, dtype=torch.float32) * int(repeats),
-            )
-        )
-    return [example for example in examples if example.counts.sum() > 0]
+def example_of(line: Line, counts: Counts) -> Example:
+    return Example(
+        np.array(line["features"], dtype=np.float32),
+        np.array(line["edges"], dtype=np.int64).reshape(-1, 2),
+        np.array(line["order"]),
+        np.array(line["leaders"]),
+        f"{line['name']} {line['hash']}",
+        line["samples"],
+        line["time_ns"],
+        counts,
+        line["groups"],
+    )
 
 
-def join(features: Sequence[Tensor], edges: Sequence[Tensor]) -> Graphs:
-    sizes = torch.tensor([len(rows) for rows in features])
-    starts = sizes.cumsum(0) - sizes
-    joined = torch.cat([pairs + start for pairs, start in zip(edges, starts, strict=True)])
-    function_of = torch.repeat_interleave(torch.arange(len(sizes)), sizes)
-    return Graphs(torch.cat(list(features)), joined[:, 0], joined[:, 1], function_of, len(sizes))
+def labelled(lines: list[Line], truth: Counters, factor: float = 1) -> list[Example]:
+    examples = [example_of(line, solve(line, truth)[0] * factor) for line in lines]
+    return [it for it in examples if it.counts.any()]
+
+
+def thin_bursts(
+    lines: list[Line], truth: Counters, rng: random.Random
+) -> Iterator[tuple[str, str, list[int]]]:
+    for line in rng.sample(lines, len(lines) // 2):
+        steps = round(MAX_THIN_BURST ** rng.uniform(0.3, 1))
+        yield line["id"], line["hash"], simulated_burst(line, solve(line, truth)[1], steps, rng)
+
+
+def thinned(timer: Path, depth: int) -> tuple[Evidence, float]:
+    """A random part of a run's samples, and the passes that it stands for."""
+    recorded = json.loads(timer.read_text())
+    offsets, counts = np.array(recorded["samples"]).T
+    share = min(1, depth / counts.sum())
+    kept = np.random.default_rng(depth).binomial(counts, share)
+    samples = np.stack([offsets, kept], axis=1)[kept > 0].tolist()
+    return Evidence(recorded["period_ns"], samples, []), recorded["passes"] * share
+
+
+def extract_timer(run: Path) -> dict[int, list[Example]]:
+    binary, truth = run.parent / "plugin", read_counters(run / "counts")
+    examples, lines = {}, list[Line]()
+    for depth in sorted(DEPTHS, reverse=True):
+        evidence, passes = thinned(run / "timer.json", depth)
+        if depth == DEPTH_WITH_BURSTS:
+            evidence.bursts = list(thin_bursts(lines, truth, random.Random(1)))
+        lines = parse(evidence.replay(binary, "features"))
+        examples[depth] = labelled(lines, truth, passes)
+    return examples
+
+
+def read_examples(run: Path, source: str) -> dict[int, list[Example]]:
+    """By depth."""
+    examples: dict[int, list[Example]] = pickle.loads((run / f"{source}.examples").read_bytes())
+    return examples

@@ -1,86 +1,164 @@
-"""The GNN and its weights file. inference/model.c is the twin of this module."""
+"""The GNN, with its ablations. inference/ is the twin of the full model."""
 
-import json
-import struct
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-WIDTH = 32
-LAYERS = 6
+from rows import Rows
 
-
-@dataclass
-class Graphs:
-    """Several functions' blocks, side by side."""
-
-    features: Tensor
-    sources: Tensor
-    targets: Tensor
-    function_of: Tensor
-    functions: int
+HEADS = 4  # Half attend to predecessors, and half to successors.
+MAX_SCORE = 15
 
 
-def sum_by(values: Tensor, group_of: Tensor, groups: int) -> Tensor:
-    return values.new_zeros((groups, *values.shape[1:])).index_add(0, group_of, values)
+@dataclass(frozen=True)
+class Shape:
+    features: int
+    width: int = 48
+    layers: int = 2
+    window: int = 32  # The most blocks that the LSTM reads in one go.
+    sequence: str = "lstm"
+    graph: str = "sage+gat"
+    feed_forward: bool = True
+    hidden_features: tuple[int, ...] = ()
+    dropout: float = 0.1
 
 
-def mean_by(rows: Tensor, group_of: Tensor, groups: int) -> Tensor:
-    sizes = torch.bincount(group_of, minlength=groups).clamp(min=1)
-    return sum_by(rows, group_of, groups) / sizes.unsqueeze(1)
+class Sequence(nn.Module):
+    """Reads the blocks in reverse post-order, and backwards."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        cell = {"lstm": nn.LSTM, "gru": nn.GRU}.get(shape.sequence)
+        self.directions = nn.ModuleList(
+            cell(shape.width, shape.width // 2) for _ in range(2) if cell
+        )
+
+    def forward(self, state: Tensor, rows: Rows) -> Tensor:
+        halves = [
+            cell(state.index_select(0, steps.flatten()).view(*steps.shape, -1))[0]
+            .flatten(0, 1)
+            .index_select(0, step_of)
+            for cell, (steps, step_of) in zip(self.directions, rows.readings, strict=False)
+        ]
+        return torch.cat(halves, dim=1) if halves else torch.zeros_like(state)
+
+
+class Sage(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(4 * width, width)
+
+    def forward(self, state: Tensor, rows: Rows) -> Tensor:
+        means = [rows.predecessors(state), rows.successors(state), rows.equals(state)]
+        messages: Tensor = self.linear(torch.cat([state, *means], dim=1))
+        return messages
+
+
+class Gat(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.values = nn.Linear(width, width)
+        self.scores = nn.Linear(width, 2 * HEADS)
+
+    def forward(self, state: Tensor, rows: Rows) -> Tensor:
+        """Works on two rows for each block, one for each half of the heads."""
+        values = self.values(state).view(2 * len(state), HEADS // 2, -1)
+        scores = self.scores(state).view(2 * len(state), HEADS // 2, 2)
+        lookers, seen = rows.attention
+        score = scores.index_select(0, lookers)[..., :1] + scores.index_select(0, seen)[..., 1:]
+        weights = functional.leaky_relu(score, 0.2).clamp(-MAX_SCORE, MAX_SCORE).exp()
+        weighted = torch.cat([weights, weights * values.index_select(0, seen)], dim=2)
+        sums = weighted.new_zeros(len(values), *weighted.shape[1:]).index_add(0, lookers, weighted)
+        return (sums[..., 1:] / sums[..., :1]).view(len(state), -1)
+
+
+class Gcn(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(width, width)
+
+    def forward(self, state: Tensor, rows: Rows) -> Tensor:
+        damping = (1 + rows.neighbours(torch.ones(len(state), 1))).rsqrt()
+        damped = damping * state
+        messages: Tensor = self.linear(damping * (damped + rows.neighbours(damped)))
+        return messages
+
+
+class Gin(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.epsilon = nn.Parameter(torch.zeros(1))
+        self.linear = nn.Sequential(nn.Linear(width, width), nn.LayerNorm(width))
+
+    def forward(self, state: Tensor, rows: Rows) -> Tensor:
+        messages: Tensor = self.linear((1 + self.epsilon) * state + rows.neighbours(state))
+        return messages
+
+
+class Mlp(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(width, width)
+
+    def forward(self, state: Tensor, _: Rows) -> Tensor:
+        messages: Tensor = self.linear(state)
+        return messages
+
+
+GRAPH_LAYERS = {"sage": Sage, "gat": Gat, "gcn": Gcn, "gin": Gin, "mlp": Mlp}
+
+
+class Layer(nn.Module):
+    """An LSTM, then SAGEAttention. Each of the three steps adds to the state."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        width = shape.width
+        self.feeds_forward = shape.feed_forward
+        self.sequence_norm, self.sequence = nn.LayerNorm(width), Sequence(shape)
+        self.graph_norm, self.merge = nn.LayerNorm(width), nn.Linear(width, width)
+        self.graph = nn.ModuleDict({it: GRAPH_LAYERS[it](width) for it in shape.graph.split("+")})
+        if self.feeds_forward:
+            self.feed_norm = nn.LayerNorm(width)
+            self.expand, self.contract = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
+        self.dropout = nn.Dropout(shape.dropout)
+
+    def forward(self, state: Tensor, rows: Rows) -> Tensor:
+        state = state + self.sequence(self.sequence_norm(state), rows)
+        normalised = self.graph_norm(state)
+        first, *others = (part(normalised, rows) for part in self.graph.values())
+        state = state + self.merge(self.dropout(sum(others, first).relu()))
+        if self.feeds_forward:
+            state = state + self.contract(self.expand(self.feed_norm(state)).relu())
+        return state
 
 
 class Model(nn.Module):
-    """Residual GraphSAGE layers that tell predecessors from successors."""
-
-    def __init__(self, features: int) -> None:
+    def __init__(self, shape: Shape) -> None:
         super().__init__()
-        self.embed = nn.Linear(features, WIDTH)
-        self.mix = nn.ModuleList(nn.Linear(4 * WIDTH, WIDTH) for _ in range(LAYERS))
-        self.update = nn.ModuleList(nn.Linear(WIDTH, WIDTH) for _ in range(LAYERS))
-        self.head = nn.Linear(WIDTH, 1)
+        width = shape.width
+        self.shape = shape
+        self.embed = nn.Linear(3 * shape.features, width)
+        self.sequence = Sequence(shape)
+        self.sage = GRAPH_LAYERS[shape.graph.split("+")[0]](width)
+        self.fuse_sequence, self.fuse_graph = nn.Linear(width, width), nn.Linear(width, width)
+        self.layers = nn.ModuleList(Layer(shape) for _ in range(shape.layers))
+        self.head = nn.Linear(width, 2)
 
-    def forward(self, graphs: Graphs) -> Tensor:
+    def forward(self, rows: Rows) -> Tensor:
         """Returns each block's log executions per nanosecond of its function's sampled time."""
-        state = self.embed(graphs.features).relu()
-        blocks = len(state)
-        for mix, update in zip(self.mix, self.update, strict=True):
-            function_means = mean_by(state, graphs.function_of, graphs.functions)
-            views = (
-                state,
-                mean_by(state.index_select(0, graphs.sources), graphs.targets, blocks),
-                mean_by(state.index_select(0, graphs.targets), graphs.sources, blocks),
-                function_means.index_select(0, graphs.function_of),
-            )
-            state = state + update(mix(torch.cat(views, dim=1)).relu())
-        log_rates: Tensor = self.head(state).squeeze(1)
-        return log_rates
+        own = rows.features
+        views = torch.cat([own, rows.true_successor(own), rows.false_successor(own)], dim=1)
+        views[:, list(self.shape.hidden_features)] = 0
+        state = self.embed(functional.dropout(views, self.shape.dropout, self.training))
+        sequence, graph = self.sequence(state, rows), self.sage(state, rows).relu()
+        state = state + self.fuse_sequence(sequence) + self.fuse_graph(graph)
+        for layer in self.layers:
+            state = layer(state, rows)
 
-
-def save(model: Model, path: Path) -> None:
-    """Writes safetensors, for which Debian 12 has no library."""
-    header, data = {}, b""
-    for name, tensor in model.state_dict().items():
-        raw = tensor.numpy().astype("<f4").tobytes()
-        span = [len(data), len(data) + len(raw)]
-        header[name] = {"dtype": "F32", "shape": list(tensor.shape), "data_offsets": span}
-        data += raw
-    text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
-    path.write_bytes(struct.pack("<Q", len(text)) + text + data)
-
-
-def load(path: Path) -> Model:
-    raw = path.read_bytes()
-    (length,) = struct.unpack_from("<Q", raw)
-    data = raw[8 + length :]
-    tensors = {}
-    for name, entry in json.loads(raw[8 : 8 + length]).items():
-        start, end = entry["data_offsets"]
-        values = torch.frombuffer(bytearray(data[start:end]), dtype=torch.float32)
-        tensors[name] = values.reshape(entry["shape"])
-    model = Model(tensors["embed.weight"].shape[1])
-    model.load_state_dict(tensors)
-    return model
+        # A softmax gives each block's share, and the blocks vote on their total with those shares.
+        logits, votes = rows.equals(self.head(state)).unbind(1)
+        log_shares = logits - rows.spread(rows.log_sum_exp(logits))
+        return log_shares + rows.spread(rows.total(log_shares.exp().detach() * votes))

@@ -1,79 +1,101 @@
 #!/usr/bin/python3
-"""Trains the GNN on the files that train/collect recorded, and writes its weights."""
+"""Trains the GNN on the corpus that train/corpus.py built. A second run resumes the first."""
 
 import argparse
-import random
-from collections.abc import Sequence
+from collections import defaultdict
 from pathlib import Path
 
 import torch
-from torch import Tensor
-from torch.nn.utils.clip_grad import clip_grad_norm_
 
 import data
-from model import Model, save, sum_by
-
-FUNCTIONS_PER_BATCH = 64
-SAMPLE_PERIOD_NS = 2e6
-
-
-def loss_of(model: Model, batch: Sequence[data.Example]) -> Tensor:
-    """Missing overlap within each function, plus the error of its scale."""
-    graphs = data.join([it.features for it in batch], [it.edges for it in batch])
-    owner, functions = graphs.function_of, graphs.functions
-    times = torch.tensor([it.time_ns for it in batch])
-    truth = torch.cat([it.counts / it.time_ns for it in batch])
-    predicted = model(graphs).clamp(-25, 10).exp()
-
-    true_totals, totals = sum_by(truth, owner, functions), sum_by(predicted, owner, functions)
-    true_shares, shares = truth / true_totals[owner], predicted / totals[owner]
-    missing = sum_by((shares - true_shares).abs(), owner, functions) / 2
-    # Overlap alone has no gradient left for a block whose share has collapsed.
-    divergence = sum_by(true_shares * ((true_shares + 1e-9) / shares).log(), owner, functions)
-    scale_error = (totals.log() - true_totals.log()).abs()
-    # Hot functions decide how fast a program is, so they weigh more.
-    weights = (times / SAMPLE_PERIOD_NS) ** 0.35
-    losses = missing + 0.3 * divergence + 0.3 * scale_error
-    mean: Tensor = (losses * weights).sum() / weights.sum()
-    return mean
+import weights
+from corpus import read_manifest
+from fit import Plan, Views, fit, score, summary
+from model import GRAPH_LAYERS, HEADS, Model, Shape
 
 
-def train(examples: list[data.Example], epochs: int) -> Model:
-    model = Model(examples[0].features.shape[1])
-    starts = range(0, len(examples), FUNCTIONS_PER_BATCH)
-    optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.2)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, epochs * len(starts))
-    for epoch in range(epochs):
-        random.shuffle(examples)
-        total = 0.0
-        for start in starts:
-            loss = loss_of(model, examples[start : start + FUNCTIONS_PER_BATCH])
-            optimiser.zero_grad()
-            loss.backward()
-            clip_grad_norm_(model.parameters(), 1.0)
-            optimiser.step()
-            schedule.step()
-            total += loss.item()
-        print(f"epoch {epoch + 1}: loss {total / len(starts):.4f}", flush=True)
-    return model
+def read_corpus(corpus: Path, source: str) -> tuple[list[Views], list[list[data.Example]]]:
+    """The training programs' functions, and each validation program's at one depth."""
+    functions: dict[tuple[Path, str], Views] = defaultdict(list)
+    validation: dict[str, list[data.Example]] = defaultdict(list)
+    for program in read_manifest():
+        for run in program.run_folders(corpus):
+            by_depth = data.read_examples(run, source)
+            if program.split == "validation":
+                validation[program.package] += by_depth[data.JUDGED_DEPTH]
+                continue
+            for examples in by_depth.values():
+                for example in examples:
+                    functions[run, example.name].append(example)
+    return list(functions.values()), list(validation.values())
+
+
+def columns_of(names: list[str], groups: dict[str, int]) -> tuple[int, ...]:
+    """Among a block's features and its two successors'."""
+    if unknown := set(names) - {*groups, "successors"}:
+        raise SystemExit(f"no feature group is called {unknown.pop()}: there are {list(groups)}")
+    own = [name for name, size in groups.items() for _ in range(size)]
+    return tuple(
+        column
+        for column, name in enumerate(3 * own)
+        if name in names or (column >= len(own) and "successors" in names)
+    )
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("corpus", type=Path)
+    add("-o", "--output", type=Path, required=True)
+    add("--source", choices=data.SOURCES, default="timer", help="the kind of samples")
+    add("--start", type=Path, help="begin with these weights, and their shape")
+    add("--epochs", type=int, default=64)
+    add("--rate", type=float, default=4e-3, help="the peak learning rate")
+    add("--decay", type=float, default=Plan.decay)
+    add("--seed", type=int, default=Plan.seed)
+    add("--loss", choices=["overlap", "rmse"], default=Plan.loss)
+    for name in ("width", "layers", "window"):
+        add(f"--{name}", type=int, default=getattr(Shape, name))
+    add("--dropout", type=float, default=Shape.dropout)
+    add = parser.add_argument_group("ablations, which C does not serve").add_argument
+    add("--sequence", choices=["lstm", "gru", "none"], default=Shape.sequence)
+    add("--graph", choices=[Shape.graph, *GRAPH_LAYERS], default=Shape.graph)
+    add("--no-feed-forward", dest="feed_forward", action="store_false")
+    add("--without", action="append", default=[], metavar="GROUP", help="a group of features")
+    arguments = parser.parse_args()
+    if min(arguments.epochs, arguments.width, arguments.layers, arguments.window) < 1:
+        parser.error("--epochs, --width, --layers and --window must be at least 1")
+    if arguments.width % HEADS:
+        parser.error(f"--width must be a multiple of {HEADS}")
+    return arguments
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", nargs="+", type=Path, help="the .jsonl files to learn from")
-    parser.add_argument("-o", "--output", type=Path, required=True)
-    parser.add_argument("--epochs", type=int, default=60)
-    parser.add_argument("--seed", type=int, default=1)
-    arguments = parser.parse_args()
-
-    random.seed(arguments.seed)
+    arguments = parse_arguments()
     torch.manual_seed(arguments.seed)
     torch.set_num_threads(1)  # The matrices are too small to share, and results stay repeatable.
-    examples = [example for run in sorted(arguments.runs) for example in data.read_run(run)]
-    if not examples:
-        parser.error("no function in those files has instrumented counts")
-    print(f"{len(examples)} sampled functions, {sum(len(it.counts) for it in examples)} blocks")
-    save(train(examples, arguments.epochs), arguments.output)
+    try:
+        functions, validation = read_corpus(arguments.corpus, arguments.source)
+    except FileNotFoundError as error:
+        raise SystemExit(f"{error.filename} is missing; run train/corpus.py first") from error
+
+    groups = functions[0][0].groups
+    chosen = ("width", "layers", "window", "dropout", "sequence", "graph", "feed_forward")
+    shape = Shape(
+        sum(groups.values()),
+        hidden_features=columns_of(arguments.without, groups),
+        **{name: getattr(arguments, name) for name in chosen},
+    )
+    model = weights.load(arguments.start) if arguments.start else Model(shape)
+    parameters = sum(it.numel() for it in model.parameters())
+    print(f"{parameters} parameters; {len(functions)} functions by run", flush=True)
+
+    plan = Plan(arguments.epochs, arguments.rate, arguments.seed, arguments.decay, arguments.loss)
+    checkpoint = arguments.output.with_suffix(".checkpoint")
+    fit(model, functions, validation, plan, checkpoint)
+    weights.save(model, arguments.output)
+    checkpoint.unlink()
+    print("best:", summary(score(model, validation)))
 
 
 if __name__ == "__main__":

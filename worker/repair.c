@@ -1,30 +1,18 @@
 #include "worker/repair.h"
 
-#include "inference/model.h"
+#include "worker/estimate.h"
 
 #include <math.h>
-
-/* Machine code that a core gets through; it sets the scale when there is no model. */
-static const double BYTES_PER_NS = 16;
-static const double MAX_LOG_RATE = 3; /* No block runs 20 times in a nanosecond. */
 
 /* Bursts miss the part of a call that began before them, so they undercount long calls. Samples
  * overrule them when this many say that the function runs this much more. */
 static const double SAMPLES_TO_OVERRULE = 20, UNDERCOUNT_FACTOR = 16;
-static const double COUNTS_FOR_RATIOS = 200, MAX_RAISE = 64;
+static const double MAX_RAISE = 64;
 
 static const double SOLVER_PEAK = 1e6; /* The solver takes integers, so estimates are stretched. */
 
 static size_t count_length(const PfxGraph *graph) {
     return (size_t)graph->block_count + graph->select_count;
-}
-
-static double total(const PfxGraph *graph, const double *counts) {
-    double sum = 0;
-
-    for (uint32_t i = 0; counts && i < graph->block_count; i++)
-        sum += counts[i];
-    return sum;
 }
 
 static void scale(const PfxGraph *graph, double *counts, double factor) {
@@ -51,25 +39,6 @@ void pfx_conserve_flow(const PfxGraph *graph, double *counts, const bool *known)
         counts[i] = (double)flows[i];
 }
 
-/* From samples alone, before flow repair. */
-static double *estimate(const PfxFunction *function, const PfxModel *model, double period_ns) {
-    const PfxGraph *graph = function->graph;
-    double *counts = g_new0(double, count_length(graph));
-
-    if (model) {
-        g_autofree float *features = pfx_features(graph, function->samples);
-        g_autofree float *log_rates = pfx_model_predict(model, graph, features);
-        double time_ns = pfx_sample_mass(graph, function->samples) * period_ns;
-
-        for (uint32_t i = 0; i < graph->block_count; i++)
-            counts[i] = exp(MIN((double)log_rates[i], MAX_LOG_RATE)) * time_ns;
-    } else {
-        for (uint32_t i = 0; i < graph->block_count; i++)
-            counts[i] = function->samples[i].density * period_ns * BYTES_PER_NS;
-    }
-    return counts;
-}
-
 static void finish_estimate(PfxFunction *function, Pfx__Repair method, double factor) {
     const PfxGraph *graph = function->graph;
     double *counts = function->counts, peak = 0;
@@ -78,7 +47,7 @@ static void finish_estimate(PfxFunction *function, Pfx__Repair method, double fa
         g_autofree bool *known = g_new(bool, graph->block_count);
 
         for (uint32_t i = 0; i < graph->block_count; i++) {
-            known[i] = method == PFX__REPAIR__REPAIR_GNN || function->samples[i].code_bytes > 0;
+            known[i] = method == PFX__REPAIR__REPAIR_GNN || function->samples[i].copies > 0;
             peak = MAX(peak, counts[i]);
         }
         scale(graph, counts, SOLVER_PEAK / peak);
@@ -94,26 +63,24 @@ static void finish_estimate(PfxFunction *function, Pfx__Repair method, double fa
     }
 }
 
-static double burst_total(const PfxFunction *function) {
-    double sum = 0;
+static double *conserved_bursts(const PfxFunction *function) {
+    const PfxGraph *graph = function->graph;
+    double *counts = g_new0(double, count_length(graph));
+    g_autofree bool *known = g_new(bool, graph->block_count);
 
-    for (uint32_t i = 0;
-         function->bursts && function->bursts->n_counts && i < function->graph->block_count; i++)
-        sum += (double)function->bursts->counts[i];
-    return sum;
+    for (size_t i = 0; i < count_length(graph); i++)
+        counts[i] = (double)function->bursts->counts[i];
+    for (uint32_t i = 0; i < graph->block_count; i++)
+        known[i] = !graph->blocks[i].is_uncounted;
+    pfx_conserve_flow(graph, counts, known);
+    return counts;
 }
 
 static void use_bursts(PfxFunction *function, double factor) {
     const PfxGraph *graph = function->graph;
 
     g_free(function->counts);
-    function->counts = g_new0(double, count_length(graph));
-    for (size_t i = 0; i < count_length(graph); i++)
-        function->counts[i] = (double)function->bursts->counts[i];
-    g_autofree bool *known = g_new(bool, graph->block_count);
-    for (uint32_t i = 0; i < graph->block_count; i++)
-        known[i] = !graph->blocks[i].is_uncounted;
-    pfx_conserve_flow(graph, function->counts, known);
+    function->counts = conserved_bursts(function);
     for (guint i = 0; i < graph->counters->len; i++) {
         PfxCounter counter = g_array_index(graph->counters, PfxCounter, i);
 
@@ -133,6 +100,15 @@ static double burst_factor(const PfxSubject *subject, const PfxFunction *functio
     return function->bursts ? MAX(sampled_ns / (double)function->bursts->exposure_ns, 1) : 0;
 }
 
+double *pfx_labels_from_bursts(const PfxSubject *subject, const PfxFunction *function) {
+    if (pfx_burst_total(function) < PFX_COUNTS_FOR_RATIOS)
+        return NULL;
+    double *counts = conserved_bursts(function);
+
+    scale(function->graph, counts, burst_factor(subject, function));
+    return counts;
+}
+
 static int compare_doubles(const void *left, const void *right) {
     double a = *(const double *)left, b = *(const double *)right;
 
@@ -146,11 +122,11 @@ static double calibrate(const PfxSubject *subject) {
     for (guint i = 0; i < subject->catalog->functions->len; i++) {
         const PfxFunction *function = subject->catalog->functions->pdata[i];
 
-        if (!function->counts || burst_total(function) < COUNTS_FOR_RATIOS ||
+        if (!function->counts || pfx_burst_total(function) < PFX_COUNTS_FOR_RATIOS ||
             pfx_sample_mass(function->graph, function->samples) < SAMPLES_TO_OVERRULE)
             continue;
-        double ratio = burst_total(function) * burst_factor(subject, function) /
-                       total(function->graph, function->counts);
+        double ratio = pfx_burst_total(function) * burst_factor(subject, function) /
+                       pfx_total(function->graph, function->counts);
         g_array_append_val(ratios, ratio);
     }
     g_array_sort(ratios, compare_doubles);
@@ -164,23 +140,29 @@ static void choose_counts(const PfxSubject *subject, PfxFunction *function, Pfx_
             finish_estimate(function, method, calibration);
         return;
     }
+    double mass = function->counts ? pfx_sample_mass(function->graph, function->samples) : 0;
     /* Bursts would have seen these calls, so what they counted stands, even if that is nothing. */
-    if (function->counts && 2 * function->samples_in_counted_callers >=
-                                pfx_sample_mass(function->graph, function->samples))
+    if (2 * function->samples_in_counted_callers >= mass)
         g_clear_pointer(&function->counts, g_free);
 
-    double counted = burst_total(function);
-    double estimated = total(function->graph, function->counts) * calibration;
+    double counted = pfx_burst_total(function);
+    double estimated = pfx_total(function->graph, function->counts) * calibration;
     double factor = burst_factor(subject, function);
     bool undercounted = function->counts && estimated > UNDERCOUNT_FACTOR * counted * factor &&
-                        pfx_sample_mass(function->graph, function->samples) >= SAMPLES_TO_OVERRULE;
+                        mass >= SAMPLES_TO_OVERRULE;
+    bool model_saw_bursts =
+        function->counts && method == PFX__REPAIR__REPAIR_GNN && counted < PFX_COUNTS_FOR_RATIOS;
 
-    if (counted > 0 && !undercounted)
+    if (counted > 0 && !undercounted && model_saw_bursts) {
+        finish_estimate(function, method, calibration * counted * factor / estimated);
+        function->value_scale = factor;
+    } else if (counted > 0 && !undercounted) {
         use_bursts(function, factor);
-    else if (counted >= COUNTS_FOR_RATIOS)
+    } else if (counted >= PFX_COUNTS_FOR_RATIOS) {
         use_bursts(function, estimated / counted);
-    else if (function->counts)
+    } else if (function->counts) {
         finish_estimate(function, method, calibration);
+    }
 }
 
 /* A function runs at least as often as counted code calls it. */
@@ -214,16 +196,13 @@ static void raise_to_counted_calls(const PfxCatalog *catalog) {
 
 bool pfx_repair(PfxSubject *subject, Pfx__Repair method, GError **error) {
     const GPtrArray *functions = subject->catalog->functions;
-    g_autoptr(PfxModel) model = NULL;
 
-    if (method == PFX__REPAIR__REPAIR_GNN && !(model = pfx_model_load_builtin(error)))
+    if (!pfx_estimate(subject, method, error))
         return false;
     for (guint i = 0; i < functions->len; i++) {
         PfxFunction *function = functions->pdata[i];
 
-        if (pfx_was_sampled(function->graph, function->samples))
-            function->counts = estimate(function, model, subject->period_ns);
-        if (total(function->graph, function->counts) <= 0)
+        if (pfx_total(function->graph, function->counts) <= 0)
             g_clear_pointer(&function->counts, g_free);
     }
     double calibration = calibrate(subject);

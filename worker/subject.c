@@ -1,6 +1,7 @@
 #include "worker/subject.h"
 
 #include "jit/attribute.h"
+#include "jit/tally.h"
 
 static double mean_period_ns(const Pfx__Job *job) {
     uint64_t samples = 0, cpu_ns = 0;
@@ -29,6 +30,7 @@ static void add_samples(PfxSubject *subject, const Pfx__Job *job, const int *fil
                 pfx_attribute_samples(subject->catalog, generated ? generated : subject->binary,
                                       evidence, subject->period_ns, compile_request(job));
     }
+    pfx_tally_calls(subject->catalog);
 }
 
 static void add_bursts(PfxCatalog *catalog, const Pfx__Evidence *evidence) {
@@ -60,6 +62,7 @@ PfxSubject *pfx_subject_load(const Pfx__Job *job, const int *files, size_t index
         g_prefix_error(error, "cannot use %s: ", job->evidence[index]->name);
         return NULL;
     }
+    subject->weights = job->weights;
     add_bursts(subject->catalog, job->evidence[index]);
     add_samples(subject, job, files, index);
     return g_steal_pointer(&subject);

@@ -6,7 +6,8 @@
 typedef struct {
     PfxBinary *binary;
     PfxCatalog *catalog;
-    double samples;   /* That found a block. */
+    ProtobufCBinaryData weights; /* As the job has them. */
+    double samples;              /* That found a block. */
     double period_ns; /* Of a mean sample; those taken at other rates count as more or less than
                          one. */
 } PfxSubject;

@@ -1,10 +1,9 @@
 import json
 import re
 import subprocess
-import sys
 
 import pytest
-from conftest import PROGRAMS, ROOT, checksums_of, finish
+from conftest import PROGRAMS, checksums_of, finish
 
 SOURCES = ("server.c", "table.c")
 STRICT = ["-Wprofile-instr-out-of-date", "-Wbackend-plugin"]  # Errors, under -Werror.
@@ -66,7 +65,7 @@ def test_line_tables_do_not_change_the_hashes(profix):
     assert hashes("-g", *ours) == hashes("-g")
 
 
-def test_samples_alone_are_repaired_and_the_model_matches_pytorch(profix):
+def test_samples_alone_are_repaired(profix):
     app = profix.run("--no-jit", "--no-bursts", "--", profix.build(*SOURCES))
     profix.sampled(1000)
     finish(app)
@@ -82,22 +81,6 @@ def test_samples_alone_are_repaired_and_the_model_matches_pytorch(profix):
     assert overlap_with_instrumented(profix, profix.folder / "gnn") > 50
     profix.query("export", "app", "-o", profix.folder / "again")
     assert (profix.folder / "again").read_bytes() == exports["gnn"]
-
-    torch = pytest.importorskip("torch", reason="python3-torch is not installed")
-    sys.path.append(str(ROOT / "train"))
-    import data
-    import model
-
-    profix.query("export", "app", "--format", "features", "-o", profix.folder / "features")
-    functions = [json.loads(line) for line in (profix.folder / "features").read_text().splitlines()]
-    graphs = data.join(
-        [torch.tensor(it["features"]) for it in functions],
-        [torch.tensor(it["edges"], dtype=torch.long).reshape(-1, 2) for it in functions],
-    )
-    in_python = model.load(ROOT / "inference/weights.safetensors")(graphs).tolist()
-    assert [rate for it in functions for rate in it["log_rates"]] == pytest.approx(
-        in_python, abs=1e-4
-    )
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,3 @@
+foreach name : ['replay', 'stopwatch']
+  executable(name, name + '.c', dependencies: worker)
+endforeach
