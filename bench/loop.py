@@ -202,18 +202,6 @@ def export(program: str) -> dict[str, float]:
     return result | race_against(pgo, {"rebuild": rebuild}, 30, 0.1)
 
 
-def repair(program: str) -> dict[str, float]:
-    """Overlap with instrumented counts, from 60 s of timer samples alone."""
-    result = {}
-    with fresh_daemon() as (_, folder):
-        record("app", program, 60, "--no-jit", "--no-bursts")
-        for method in ("none", "flow", "gnn"):
-            profile = folder / method
-            output_of("profixctl", "export", "app", "--json", "--repair", method, "-o", profile)
-            result[f"{method} (%)"] = overlap(program, profile)
-    return result
-
-
 def kills(program: str) -> dict[str, float]:
     """CPU time after kill -9 of the daemon at a random moment, against a process that had none."""
     plugin = workload(program, variant(program, "plugin"))
@@ -239,7 +227,7 @@ def check_output(program: str) -> None:
 
 
 MEASURES: dict[str, Callable[[str], dict[str, float]]] = {
-    measure.__name__: measure for measure in (live, overhead, layouts, export, repair, kills)
+    measure.__name__: measure for measure in (live, overhead, layouts, export, kills)
 }
 
 
