@@ -9,6 +9,19 @@ static const char *metadata(const PfxTensors *tensors, const char *key) {
     return text ? text : "";
 }
 
+/* The digest is of the whole file but itself. */
+static bool has_digest(const char *bytes, size_t size, const char *digest) {
+    g_autoptr(GChecksum) checksum = g_checksum_new(G_CHECKSUM_SHA256);
+    const char *start = memmem(bytes, size, digest, strlen(digest));
+
+    if (!start)
+        return false;
+    const char *end = start + strlen(digest);
+    g_checksum_update(checksum, (const guchar *)bytes, start - bytes);
+    g_checksum_update(checksum, (const guchar *)end, bytes + size - end);
+    return g_str_equal(digest, g_checksum_get_string(checksum));
+}
+
 PfxTensors pfx_tensors_open(const char *bytes, size_t size) {
     PfxTensors tensors = { 0 };
     uint64_t header_size = UINT64_MAX;
@@ -23,12 +36,10 @@ PfxTensors pfx_tensors_open(const char *bytes, size_t size) {
     tensors.data = bytes + sizeof header_size + header_size;
     tensors.size = size - sizeof header_size - header_size;
 
-    g_autofree char *digest =
-        g_compute_checksum_for_data(G_CHECKSUM_SHA256, (const guchar *)tensors.data, tensors.size);
     if (!tensors.header)
         pfx_fail(&tensors.failure, "the header is not readable");
-    else if (!g_str_equal(digest, metadata(&tensors, "sha256")))
-        pfx_fail(&tensors.failure, "the data does not match its checksum");
+    else if (!has_digest(bytes, size, metadata(&tensors, "sha256")))
+        pfx_fail(&tensors.failure, "the file does not match its checksum");
     return tensors;
 }
 

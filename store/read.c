@@ -235,14 +235,16 @@ static void load_counts(const Loader *loader) {
     }
 }
 
-static void load_weights(PfxStore *store, Pfx__Job *job) {
+/* A file that cannot be read travels as one that is cut short, so that only its users fail. */
+static void load_weights(const PfxStore *store, Pfx__Job *job) {
+    enum { MAX_WEIGHTS_BYTES = 256 << 20 };
     g_autofree char *path = g_build_filename(store->dir, "weights.safetensors", NULL);
+    struct stat status;
 
-    if (!store->failure && g_file_test(path, G_FILE_TEST_EXISTS) &&
-        g_file_get_contents(path, (char **)&job->weights.data, &job->weights.len,
-                            &store->failure) &&
-        job->weights.len == 0)
-        pfx_fail(&store->failure, "%s is empty", path);
+    if (stat(path, &status) == 0 &&
+        (!S_ISREG(status.st_mode) || status.st_size == 0 || status.st_size > MAX_WEIGHTS_BYTES ||
+         !g_file_get_contents(path, (char **)&job->weights.data, &job->weights.len, NULL)))
+        job->weights = (ProtobufCBinaryData){ 1, g_malloc0(1) };
 }
 
 bool pfx_store_load(PfxStore *store, const PfxProgramQuery *query, int64_t since,

@@ -2,6 +2,7 @@
 """Fine-tunes the built-in model on programs in your store, with their bursts as the truth."""
 
 import argparse
+import os
 import random
 import subprocess
 import tempfile
@@ -58,6 +59,8 @@ def main() -> None:
     parser.add_argument("-o", "--output", type=Path, required=True, help=where)
     parser.add_argument("--epochs", type=int, default=30)
     arguments = parser.parse_args()
+    if not os.access(arguments.output.parent, os.W_OK):
+        parser.error(f"cannot write into {arguments.output.parent}")
     torch.set_num_threads(1)
     try:
         examples = [it for name in arguments.names for it in read_program(name)]

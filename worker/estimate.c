@@ -29,21 +29,19 @@ static GPtrArray *sampled_functions(const PfxCatalog *catalog) {
     return sampled;
 }
 
-static PfxModel *load_model(const PfxSubject *subject, GError **error) {
-    if (subject->weights.len == 0)
-        return pfx_model_load_builtin(error);
-    PfxModel *model = pfx_model_load((char *)subject->weights.data, subject->weights.len, error);
+static bool are_finite(const PfxPrediction *prediction) {
+    const float *log_rate = prediction->log_rates;
 
-    if (!model)
-        g_prefix_error(error, "cannot use the store's weights.safetensors: ");
-    return model;
+    for (guint i = 0; i < prediction->functions->len; i++)
+        for (uint32_t left = ((PfxFunction *)prediction->functions->pdata[i])->graph->block_count;
+             left > 0; left--)
+            if (!isfinite(*log_rate++))
+                return false;
+    return true;
 }
 
-bool pfx_predict(const PfxSubject *subject, PfxPrediction *prediction, GError **error) {
-    g_autoptr(PfxModel) model = load_model(subject, error);
-
-    if (!model)
-        return false;
+static bool predict_with(const PfxModel *model, const PfxSubject *subject,
+                         PfxPrediction *prediction, GError **error) {
     prediction->functions = sampled_functions(subject->catalog);
     prediction->inputs = g_ptr_array_new_with_free_func((GDestroyNotify)pfx_input_free);
     for (guint i = 0; i < prediction->functions->len; i++) {
@@ -57,7 +55,20 @@ bool pfx_predict(const PfxSubject *subject, PfxPrediction *prediction, GError **
     }
     prediction->log_rates =
         pfx_model_predict(model, (PfxInput **)prediction->inputs->pdata, prediction->inputs->len);
-    return true;
+    return are_finite(prediction) ||
+           pfx_fail(error, "the weights are damaged: they give no numbers");
+}
+
+bool pfx_predict(const PfxSubject *subject, PfxPrediction *prediction, GError **error) {
+    const ProtobufCBinaryData *local = &subject->weights;
+    g_autoptr(PfxModel) model = local->len ? pfx_model_load((char *)local->data, local->len, error)
+                                           : pfx_model_load_builtin(error);
+
+    if (model && predict_with(model, subject, prediction, error))
+        return true;
+    if (local->len)
+        g_prefix_error(error, "remove the state folder's weights.safetensors: ");
+    return false;
 }
 
 void pfx_prediction_clear(PfxPrediction *prediction) {

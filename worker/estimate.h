@@ -4,7 +4,7 @@
 #include "inference/model.h"
 #include "worker/subject.h"
 
-/* With fewer, a function's burst counts are only one more input to the model. */
+/* With fewer, a function's burst counts are no labels, and are one more input to the model. */
 enum { PFX_COUNTS_FOR_RATIOS = 200 };
 
 double pfx_burst_total(const PfxFunction *function);

@@ -16,13 +16,21 @@ static void report_skipped(const PfxRegion *region, Pfx__Result *result) {
     }
 }
 
+/* Nobody is there to read an error, so damaged local weights give way to the built-in ones. */
+static bool repair(PfxSubject *subject, GError **error) {
+    if (subject->weights.len > 0 && pfx_repair(subject, PFX__REPAIR__REPAIR_GNN, NULL))
+        return true;
+    subject->weights.len = 0;
+    return pfx_repair(subject, PFX__REPAIR__REPAIR_GNN, error);
+}
+
 bool pfx_job_compile(const Pfx__Job *job, const int *files, Pfx__Result *result, GError **error) {
     const Pfx__Compile *request = job->compile;
 
     if (job->n_evidence == 0)
         return pfx_fail(error, "no sample fell in the executable");
     g_autoptr(PfxSubject) subject = pfx_subject_load(job, files, 0, error);
-    if (!subject || !pfx_repair(subject, PFX__REPAIR__REPAIR_GNN, error))
+    if (!subject || !repair(subject, error))
         return false;
 
     double cpu_seconds = pfx_subject_cpu_ns(subject) / PFX_NS_PER_S;

@@ -11,6 +11,9 @@ static const double MAX_RAISE = 64;
 
 static const double SOLVER_PEAK = 1e6; /* The solver takes integers, so estimates are stretched. */
 
+/* Its time grows with the square of a function's size; here it takes up to a second. */
+enum { SOLVER_BLOCKS = 10000 };
+
 static size_t count_length(const PfxGraph *graph) {
     return (size_t)graph->block_count + graph->select_count;
 }
@@ -22,6 +25,11 @@ static void scale(const PfxGraph *graph, double *counts, double factor) {
 
 void pfx_conserve_flow(const PfxGraph *graph, double *counts, const bool *known) {
     uint32_t blocks = graph->block_count;
+
+    if (blocks > SOLVER_BLOCKS) {
+        counts[0] = MAX(counts[0], 1);
+        return;
+    }
     g_autoptr(GArray) edges = pfx_graph_edges_with_sink(graph);
     g_autofree uint64_t *flows = g_new0(uint64_t, blocks + 1);
     g_autofree bool *is_known = g_new0(bool, blocks + 1);
@@ -150,13 +158,8 @@ static void choose_counts(const PfxSubject *subject, PfxFunction *function, Pfx_
     double factor = burst_factor(subject, function);
     bool undercounted = function->counts && estimated > UNDERCOUNT_FACTOR * counted * factor &&
                         mass >= SAMPLES_TO_OVERRULE;
-    bool model_saw_bursts =
-        function->counts && method == PFX__REPAIR__REPAIR_GNN && counted < PFX_COUNTS_FOR_RATIOS;
 
-    if (counted > 0 && !undercounted && model_saw_bursts) {
-        finish_estimate(function, method, calibration * counted * factor / estimated);
-        function->value_scale = factor;
-    } else if (counted > 0 && !undercounted) {
+    if (counted > 0 && !undercounted) {
         use_bursts(function, factor);
     } else if (counted >= PFX_COUNTS_FOR_RATIOS) {
         use_bursts(function, estimated / counted);

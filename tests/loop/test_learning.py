@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from conftest import PROGRAMS, ROOT, finish
+from conftest import PATIENCE, PROGRAMS, ROOT, finish
 
 sys.path.append(str(ROOT / "train"))
 import branches
@@ -193,7 +193,7 @@ def test_bursts_judge_repair_and_teach_weights_that_the_store_then_uses(profix, 
 
     local = profix.folder / "state/weights.safetensors"
     tuning = profix.start(sys.executable, ROOT / "train/tune.py", "app", "--epochs=2", "-o", local)
-    report, errors = tuning.communicate()
+    report, errors = tuning.communicate(timeout=PATIENCE)
     assert tuning.returncode == 0, errors
     assert local.exists() == ("Wrote" in report)
 
@@ -203,11 +203,17 @@ def test_bursts_judge_repair_and_teach_weights_that_the_store_then_uses(profix, 
     assert untrained["gnn"] != built_in["gnn"]
     assert untrained["flow"] == built_in["flow"]
 
-    local.write_bytes(local.read_bytes()[:-1])
-    assert "weights.safetensors: the weights are damaged" in profix.refusal(
-        "export", "app", "-o", "x"
-    )
-    assert profix.query("export", "app", "-o", "x", "--repair", "flow")["counted_functions"]
+    overflowing = new_model(examples)
+    overflowing.load_state_dict({key: 1e30 * it for key, it in overflowing.state_dict().items()})
+    weights.save(overflowing, local)
+    for damaged in (local.read_bytes(), local.read_bytes()[:-1], b""):
+        local.write_bytes(damaged)
+        cause = "weights.safetensors: the weights are damaged"
+        assert cause in profix.refusal("export", "app", "-o", "x")
+        assert profix.query("export", "app", "-o", "x", "--repair", "flow")["counted_functions"]
+    bursts = profix.query("status", "app")["bursts"]
+    finish(profix.run("--swap", "counting", "--", profix.folder / "app"))
+    assert profix.query("status", "app")["bursts"] > bursts
 
 
 def test_without_bursts_there_is_nothing_to_judge_by(profix):

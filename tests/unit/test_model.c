@@ -117,6 +117,16 @@ static char *find(char *bytes, const char *text) {
     return memmem(bytes, weights_end - weights, text, strlen(text));
 }
 
+static void sign(char *bytes, size_t size) {
+    enum { DIGEST = 64 };
+    char *digest = find(bytes, "\"sha256\":\"") + strlen("\"sha256\":\"");
+    g_autoptr(GChecksum) checksum = g_checksum_new(G_CHECKSUM_SHA256);
+
+    g_checksum_update(checksum, (guchar *)bytes, digest - bytes);
+    g_checksum_update(checksum, (guchar *)digest + DIGEST, bytes + size - digest - DIGEST);
+    memcpy(digest, g_checksum_get_string(checksum), DIGEST);
+}
+
 static void test_damage_is_refused_with_its_cause(void **state) {
     static const char *const edits[][3] = {
         { "\"head.bias\"", "\"head.bios\"", "tensor head.bias is missing" },
@@ -131,24 +141,23 @@ static void test_damage_is_refused_with_its_cause(void **state) {
         g_autofree char *bytes = g_memdup2(weights, size);
 
         memcpy(find(bytes, edits[i][0]), edits[i][1], strlen(edits[i][1]));
+        sign(bytes, size);
         assert_refused(bytes, size, edits[i][2]);
     }
-    g_autofree char *flipped = g_memdup2(weights, size);
-    flipped[size / 2] ^= 1;
-    assert_refused(flipped, size, "checksum");
+    for (size_t at = 0; at < size; at += at < 9000 ? 41 : 49999) { /* Densely in the header. */
+        g_autofree char *flipped = g_memdup2(weights, size);
+
+        flipped[at] ^= 1;
+        assert_refused(flipped, size, at > 9000 ? "checksum" : "");
+    }
 }
 
 static void test_a_weight_that_is_no_number_is_refused(void **state) {
     size_t size = weights_end - weights;
     g_autofree char *bytes = g_memdup2(weights, size);
-    uint64_t start;
 
-    memcpy(&start, bytes, sizeof start);
-    start += sizeof start;
     memcpy(bytes + size - sizeof(float), &(float){ NAN }, sizeof(float));
-    g_autofree char *digest =
-        g_compute_checksum_for_data(G_CHECKSUM_SHA256, (guchar *)bytes + start, size - start);
-    memcpy(find(bytes, "\"sha256\":\"") + strlen("\"sha256\":\""), digest, 64);
+    sign(bytes, size);
     assert_refused(bytes, size, "tensor head.bias");
 }
 
