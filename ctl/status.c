@@ -8,17 +8,6 @@ static long long integer(const json_t *object, const char *key) {
     return json_integer_value(json_object_get(object, key));
 }
 
-static double number(const json_t *object, const char *key) {
-    return json_number_value(json_object_get(object, key));
-}
-
-/* Names come from binaries, so they are never printed as they are. */
-static char *text(const json_t *object, const char *key) {
-    const char *value = json_string_value(json_object_get(object, key));
-
-    return pfx_printable(value ? value : "");
-}
-
 static char *time_of(const json_t *object) {
     g_autoptr(GDateTime) time = g_date_time_new_from_unix_local(integer(object, "time"));
 
@@ -28,7 +17,7 @@ static char *time_of(const json_t *object) {
 static void print_log(const json_t *log) {
     for (size_t i = MIN(json_array_size(log), LOG_LINES); i-- > 0;) {
         const json_t *entry = json_array_get(log, i);
-        g_autofree char *when = time_of(entry), *message = text(entry, "message");
+        g_autofree char *when = time_of(entry), *message = pfx_json_printable(entry, "message");
 
         printf("  Log:      %s  ", when);
         if (integer(entry, "pid"))
@@ -38,14 +27,14 @@ static void print_log(const json_t *log) {
 }
 
 static void print_generation(const json_t *generation) {
-    g_autofree char *when = time_of(generation), *state = text(generation, "state"),
-                    *recipes = text(generation, "recipes");
+    g_autofree char *when = time_of(generation), *state = pfx_json_printable(generation, "state"),
+                    *recipes = pfx_json_printable(generation, "recipes");
 
     printf("    %s  %-9s  %lld functions, compiled in %.1f s", when, state,
-           integer(generation, "functions"), number(generation, "compile_seconds"));
-    if (number(generation, "cost") > 0)
-        printf(", CPU time x%.3f +/- %.3f", number(generation, "cost"),
-               number(generation, "cost_error"));
+           integer(generation, "functions"), pfx_json_number(generation, "compile_seconds"));
+    if (pfx_json_number(generation, "cost") > 0)
+        printf(", CPU time x%.3f +/- %.3f", pfx_json_number(generation, "cost"),
+               pfx_json_number(generation, "cost_error"));
     putchar('\n');
     if (*recipes)
         printf("      recipes for %s\n", recipes);
@@ -57,32 +46,33 @@ static void print_accuracy(const json_t *accuracy) {
     else
         printf("  Repair:   samples overlap the bursts by %.1f%% with gnn (%s weights) and %.1f%% "
                "with flow, in %lld functions\n",
-               100 * number(accuracy, "gnn"),
+               100 * pfx_json_number(accuracy, "gnn"),
                json_is_true(json_object_get(accuracy, "local_weights")) ? "local" : "built-in",
-               100 * number(accuracy, "flow"), integer(accuracy, "functions"));
+               100 * pfx_json_number(accuracy, "flow"), integer(accuracy, "functions"));
 }
 
 static void print_program(const json_t *program) {
     const json_t *jit = json_object_get(program, "jit"),
                  *processes = json_object_get(program, "processes");
-    g_autofree char *name = text(program, "name"), *sampler = text(program, "sampler"),
-                    *reason = text(jit, "reason");
+    g_autofree char *name = pfx_json_printable(program, "name"),
+                    *sampler = pfx_json_printable(program, "sampler"),
+                    *reason = pfx_json_printable(jit, "reason");
     json_t *item;
     size_t index;
 
-    g_autofree char *store_error = text(program, "store_error");
+    g_autofree char *store_error = pfx_json_printable(program, "store_error");
     printf("%s\n", name);
     if (*store_error)
         printf("  Warning:  new evidence is being lost: %s\n", store_error);
     if (json_array_size(processes) == 0)
         printf("  Process:  none is being profiled\n");
     json_array_foreach(processes, index, item) {
-        g_autofree char *activity = text(item, "activity");
+        g_autofree char *activity = pfx_json_printable(item, "activity");
 
         printf("  Process:  %lld, %s\n", integer(item, "pid"), activity);
     }
     printf("  Samples:  %lld (%.1f s of CPU time, %lld lost), by %s\n", integer(program, "samples"),
-           number(program, "cpu_seconds"), integer(program, "lost_samples"), sampler);
+           pfx_json_number(program, "cpu_seconds"), integer(program, "lost_samples"), sampler);
     printf("  Bursts:   %lld\n", integer(program, "bursts"));
     if (json_object_get(program, "accuracy"))
         print_accuracy(json_object_get(program, "accuracy"));
@@ -94,7 +84,8 @@ static void print_program(const json_t *program) {
     if (*reason)
         printf("  Latest:   %s\n", reason);
     json_array_foreach(json_object_get(jit, "skipped"), index, item) {
-        g_autofree char *function = text(item, "function"), *why = text(item, "reason");
+        g_autofree char *function = pfx_json_printable(item, "function"),
+                        *why = pfx_json_printable(item, "reason");
 
         printf("  Skipped:  %s: %s\n", function, why);
     }
@@ -111,7 +102,7 @@ static void print_programs(const json_t *programs) {
         printf("%6s %9s %10s %8s %5s  %s\n", "USER", "PROCESSES", "SAMPLES", "BURSTS", "KEPT",
                "NAME");
     json_array_foreach(programs, index, program) {
-        g_autofree char *name = text(program, "name");
+        g_autofree char *name = pfx_json_printable(program, "name");
 
         printf("%6lld %9zu %10lld %8lld %5lld  %s\n", integer(program, "owner"),
                json_array_size(json_object_get(program, "processes")), integer(program, "samples"),
