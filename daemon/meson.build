@@ -10,9 +10,9 @@ daemon_libraries = [store, dependency('libuv'), dependency('libbpf'),
                     dependency('libperf', include_type: 'system')]
 daemon = declare_dependency(
   link_with: static_library('daemon',
-    'connection.c', 'debug_files.c', 'family.c', 'import.c', 'inspector.c', 'intake.c', 'log.c', 'mappings.c',
-    'pacing.c', 'process.c', 'queries.c', 'recorder.c', 'server.c', 'session.c', 'steering.c',
-    'units.c', 'workers.c',
+    'connection.c', 'debug_files.c', 'family.c', 'import.c', 'inspector.c', 'intake.c', 'log.c',
+    'mappings.c', 'pacing.c', 'process.c', 'queries.c', 'recorder.c', 'server.c', 'session.c',
+    'steering.c', 'units.c', 'workers.c',
     'sampler/bpf.c', 'sampler/changes.c', 'sampler/ring.c', 'sampler/sampler.c',
     'tuner/agent.c', 'tuner/builds.c', 'tuner/bursts.c', 'tuner/cache.c', 'tuner/code.c',
     'tuner/contest.c', 'tuner/counters.c', 'tuner/forced.c', 'tuner/hotspots.c', 'tuner/loader.c',
