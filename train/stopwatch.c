@@ -5,7 +5,6 @@
 #include "worker/repair.h"
 
 #include <math.h>
-#include <sys/resource.h>
 #include <time.h>
 
 enum { BLOCKS_PER_TRY = 20000, TRIES = 5 };
@@ -14,11 +13,13 @@ static double cpu_ms(void) {
     return 1000.0 * (double)clock() / CLOCKS_PER_SEC;
 }
 
+/* getrusage() would count the parent's peak too. */
 static double peak_megabytes(void) {
-    struct rusage usage;
+    g_autofree char *status = NULL;
 
-    getrusage(RUSAGE_SELF, &usage);
-    return (double)usage.ru_maxrss / 1024;
+    if (!g_file_get_contents("/proc/self/status", &status, NULL, NULL))
+        return NAN;
+    return g_ascii_strtod(strstr(status, "VmHWM:") + strlen("VmHWM:"), NULL) / 1024;
 }
 
 int main(int argc, char **argv) {
