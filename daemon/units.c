@@ -154,7 +154,7 @@ const char *pfx_follow_unit(PfxDaemon *daemon, const char *name, const char *pro
     for (guint i = daemon->units->len; i-- > 0;) {
         const Unit *other = daemon->units->pdata[i];
 
-        if (other->owner == caller && g_str_equal(other->cgroup, unit->cgroup))
+        if (other->owner == caller && g_strcmp0(other->cgroup, unit->cgroup) == 0)
             free_unit(g_ptr_array_steal_index(daemon->units, i));
     }
     g_ptr_array_add(daemon->units, unit);
