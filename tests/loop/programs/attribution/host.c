@@ -67,8 +67,9 @@ static void main_leaves(void) {
 }
 
 static void orphans(void) {
-    if (fork() != 0 && fork() != 0)
-        _exit(0);
+    for (int workers = 1; fork() != 0; workers++)
+        if (workers == 2)
+            _exit(0);
     usleep(100000);
     work_for(cpu_ms / 2);
 }
