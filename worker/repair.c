@@ -11,7 +11,7 @@ static const double MAX_RAISE = 64;
 
 static const double SOLVER_PEAK = 1e6; /* The solver takes integers, so estimates are stretched. */
 
-/* Its time grows with the square of a function's size; here it takes up to a second. */
+/* Its time grows with the square of a function's size; at this one it takes seconds. */
 enum { SOLVER_BLOCKS = 10000 };
 
 static size_t count_length(const PfxGraph *graph) {
