@@ -80,7 +80,8 @@ static json_t *program_status(PfxStore *store, int64_t program) {
                      pfx_sql(store,
                              "SELECT time, pid, functions, compile_seconds, state, recipes,"
                              " nullif(cost, 0) cost, nullif(cost_error, 0) cost_error"
-                             " FROM generations WHERE program = ? ORDER BY time DESC LIMIT ?",
+                             " FROM generations WHERE program = ? ORDER BY time DESC, id DESC"
+                             " LIMIT ?",
                              "ii", program, (int64_t)GENERATIONS_SHOWN)));
     json_object_set_new(
         jit, "skipped",

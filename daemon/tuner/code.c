@@ -2,6 +2,13 @@
 
 #include "daemon/tuner/counters.h"
 
+/* Later code has a higher id. The random part keeps two daemons' ids apart. */
+static uint64_t new_id(void) {
+    enum { RANDOM_BITS = 10 };
+
+    return (uint64_t)g_get_real_time() << RANDOM_BITS | g_random_int_range(0, 1 << RANDOM_BITS);
+}
+
 PfxCode *pfx_code_new(Pfx__Object *object, PfxFile *binary, double compile_seconds) {
     if (!object || !pfx_counter_layout_is_valid(object)) {
         pfx_message_free(object);
@@ -10,8 +17,8 @@ PfxCode *pfx_code_new(Pfx__Object *object, PfxFile *binary, double compile_secon
     PfxCode *code = g_rc_box_new(PfxCode);
     int elf = pfx_memfd_sealed("profix-object", object->elf.data, object->elf.len);
 
-    *code = (PfxCode){ ((uint64_t)g_random_int() << 31 ^ g_random_int()) | 1, object,
-                       pfx_file_new(elf, "[generated]", binary), compile_seconds };
+    *code =
+        (PfxCode){ new_id(), object, pfx_file_new(elf, "[generated]", binary), compile_seconds };
     return code;
 }
 
